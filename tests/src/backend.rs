@@ -31,6 +31,8 @@ pub fn runtime() -> Runtime {
             (6, 0) => 12,
             (6, 1) => 13,
             (6, 3) => 14,
+            (6, 4) => 15,
+            (7, 2) => 18,
             _ => panic!("the suite does not know ROCr {version:?}"),
         };
         let expected = format!("libhsa-runtime64.so.1.{minor}.0");

@@ -12,7 +12,7 @@ const TARGETS: [&str; 2] = ["suite", "launch"];
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The release of ROCr; all four if left out
+    /// The release of ROCr; all of them if left out
     version: Option<Rocr>,
     /// Arguments for the tests, such as part of a test's name
     #[arg(last = true)]

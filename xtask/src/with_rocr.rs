@@ -6,7 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use cargo_metadata::Message;
 
 use crate::packages::{self, Rocr};
@@ -16,7 +16,7 @@ pub struct Args {
     /// Build the driver with full optimisation, for measurements
     #[arg(long)]
     release: bool,
-    /// Make HIP available too (with ROCr 6.3.3)
+    /// Make HIP available too (with ROCr 6.3.3 or 7.2.4)
     #[arg(long)]
     hip: bool,
     /// The release of ROCr, installed under target/packages if needed
@@ -59,10 +59,13 @@ impl Environment {
         })
     }
 
-    /// Adds HIP 6.3.3.
+    /// Adds the HIP of the same release.
     pub fn with_hip(mut self) -> Result<Self> {
-        ensure!(self.rocr == Rocr::V6_3_3, "HIP needs ROCr 6.3.3");
-        let hip = packages::needed_by(&packages::hip()?, "libamdhip64.so.6")?;
+        let hip = match self.rocr {
+            Rocr::V6_3_3 => packages::needed_by(&packages::hip()?, "libamdhip64.so.6")?,
+            Rocr::V7_2_4 => packages::hip_7()?.join(packages::DEBIAN_LIB),
+            _ => bail!("HIP needs ROCr 6.3.3 or 7.2.4"),
+        };
         self.hip = true;
         Ok(self.with_libraries(hip))
     }

@@ -3,6 +3,9 @@
 //! Nothing here needs root or writes to stdout. Concurrent runs wait for each other, and an
 //! install that was cut short is done again.
 
+mod debian;
+mod glibc;
+
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::symlink;
@@ -13,8 +16,7 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
 use xshell::{Cmd, Shell, cmd};
 
-/// Where a Debian package keeps its libraries, relative to the folder it is unpacked in.
-pub const DEBIAN_LIB: &str = "usr/lib/x86_64-linux-gnu";
+pub use debian::{DEBIAN_LIB, Dependencies, Suite, debian, later_debian};
 
 const LLVM_BIN: &str = "/usr/lib/llvm-19/bin";
 
@@ -29,10 +31,21 @@ pub enum Rocr {
     V6_1_0,
     #[value(name = "6.3.3")]
     V6_3_3,
+    #[value(name = "6.4.3")]
+    V6_4_3,
+    #[value(name = "7.2.4")]
+    V7_2_4,
 }
 
 impl Rocr {
-    pub const ALL: [Self; 4] = [Self::V5_2_3, Self::V6_0_2, Self::V6_1_0, Self::V6_3_3];
+    pub const ALL: [Self; 6] = [
+        Self::V5_2_3,
+        Self::V6_0_2,
+        Self::V6_1_0,
+        Self::V6_3_3,
+        Self::V6_4_3,
+        Self::V7_2_4,
+    ];
 
     pub fn version(self) -> &'static str {
         match self {
@@ -40,15 +53,23 @@ impl Rocr {
             Self::V6_0_2 => "6.0.2",
             Self::V6_1_0 => "6.1.0",
             Self::V6_3_3 => "6.3.3",
+            Self::V6_4_3 => "6.4.3",
+            Self::V7_2_4 => "7.2.4",
         }
     }
 
-    /// The installation. Those from conda-forge have headers in `include/`.
+    /// The installation.
     pub fn prefix(self) -> Result<PathBuf> {
         let version = self.version();
         let name = format!("rocr-{version}");
+        let from_suite = |suite| {
+            let library = format!("libhsa-runtime64-1={version}*");
+            later_debian(&name, suite, &[&library], Dependencies::Included)
+        };
         match self {
             Self::V5_2_3 => debian(&name, &["libhsa-runtime64-1=5.2.3-*", "libhsakmt1"]),
+            Self::V6_4_3 => from_suite(Suite::Sid),
+            Self::V7_2_4 => from_suite(Suite::Experimental),
             _ => conda(&name, &[&format!("rocr-runtime={version}")]),
         }
     }
@@ -58,7 +79,7 @@ impl Rocr {
         let prefix = self.prefix()?;
         let soname = "libhsa-runtime64.so.1";
         let folder = match self {
-            Self::V5_2_3 => prefix.join(DEBIAN_LIB),
+            Self::V5_2_3 | Self::V6_4_3 | Self::V7_2_4 => prefix.join(DEBIAN_LIB),
             _ => needed_by(&prefix, soname)?,
         };
         // libomptarget opens the library by its name without a version.
@@ -73,6 +94,24 @@ impl Rocr {
 pub fn hip() -> Result<PathBuf> {
     let specs = ["hip-runtime-amd=6.3.3", "rocr-runtime=6.3.3"];
     conda("hip-6.3.3", &specs)
+}
+
+/// HIP and hiprtc 7.2.4, with their libraries in [`DEBIAN_LIB`].
+pub fn hip_7() -> Result<PathBuf> {
+    let packages = ["libamdhip64-7=7.2.4*", "libhiprtc7=7.2.4*"];
+    later_debian(
+        "hip-7.2.4",
+        Suite::Experimental,
+        &packages,
+        Dependencies::Included,
+    )
+}
+
+/// The folder that holds the `hsa/` headers of ROCr 7.2.4.
+pub fn rocr_headers() -> Result<PathBuf> {
+    let (name, packages) = ("rocr-headers-7.2.4", ["libhsa-runtime-dev=7.2.4*"]);
+    let prefix = later_debian(name, Suite::Experimental, &packages, Dependencies::LeftOut)?;
+    Ok(prefix.join("usr/include"))
 }
 
 /// The folder of the device libraries' bitcode, for clang's `--rocm-device-lib-path`.
@@ -128,37 +167,6 @@ pub fn cargo_tool(name: &str) -> Result<PathBuf> {
         run_tool(install, "install Rust")
     })?;
     Ok(prefix.join("bin").join(name))
-}
-
-/// Unpacks Debian packages, and the dependencies that the system lacks, in
-/// `target/packages/NAME`, and returns that folder.
-pub fn debian(name: &str, packages: &[&str]) -> Result<PathBuf> {
-    install_once(&folder().join(name), &packages.join(" "), |sh, prefix| {
-        let remedy = "these packages come from Debian 12, so run this on that system";
-        let apt = prefix.join("apt");
-        let archives = apt.join("archives");
-        sh.create_dir(archives.join("partial"))?;
-        sh.create_dir(apt.join("lists/partial"))?;
-        // Lists and a cache of our own need neither root nor the system's lock.
-        let options = &[
-            format!("-oDir::State::Lists={}", apt.join("lists").display()),
-            format!("-oDir::Cache={}", apt.display()),
-            "-oDebug::NoLocking=1".into(),
-            "-qq".into(),
-        ];
-        run_tool(cmd!(sh, "apt-get {options...} update"), remedy)?;
-        let download = cmd!(
-            sh,
-            "apt-get {options...} install --download-only --reinstall --no-install-recommends {packages...}"
-        );
-        run_tool(download, remedy)?;
-        for archive in sh.read_dir(archives)? {
-            if archive.extension() == Some("deb".as_ref()) {
-                run_tool(cmd!(sh, "dpkg-deb --extract {archive} {prefix}"), remedy)?;
-            }
-        }
-        Ok(sh.remove_path(apt)?)
-    })
 }
 
 /// A folder of links to one library of a conda prefix and to those it needs. All of the prefix's
@@ -238,13 +246,44 @@ enum Package {
     Hip,
     /// The bitcode of the device libraries 6.4.3
     DeviceLibs,
+    /// The headers of ROCr 7.2.4
+    Headers,
+    /// Any packages of a later suite of Debian, adapted to run on this system
+    Debian {
+        /// Leave their dependencies out
+        #[arg(long)]
+        alone: bool,
+        suite: Suite,
+        /// The folder under target/packages
+        name: String,
+        /// Names, each with an optional version: `clang-22` or `librocblas5=7.2.4*`
+        #[arg(required = true)]
+        packages: Vec<String>,
+    },
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let folder = match args.package {
+    let folder = match &args.package {
         Package::Rocr { version } => version.prefix(),
         Package::Hip => hip(),
         Package::DeviceLibs => device_libs(),
+        Package::Headers => rocr_headers(),
+        Package::Debian {
+            alone,
+            suite,
+            name,
+            packages,
+        } => {
+            let is_plain = Path::new(name).file_name() == Some(name.as_ref());
+            ensure!(is_plain, "{name:?} is not the name of one folder");
+            let packages: Vec<_> = packages.iter().map(String::as_str).collect();
+            let dependencies = if *alone {
+                Dependencies::LeftOut
+            } else {
+                Dependencies::Included
+            };
+            later_debian(name, *suite, &packages, dependencies)
+        }
     }?;
     println!("{}", folder.display());
     Ok(())
