@@ -24,7 +24,6 @@ pub fn run() -> Result<()> {
     let on_rocr = Environment::new(Rocr::V6_3_3, false)?.variables()?;
     // Debian's MPI is not GPU-aware, but can copy VRAM that the host may map, as an MI250X's.
     let mut gpu_aware = on_rocr.clone();
-    gpu_aware.push(("HSA_RS_SIM_LARGE_BAR", "1".into()));
     gpu_aware.push(("MPICH_GPU_SUPPORT_ENABLED", "1".into()));
 
     let (program, ranks) = (target.join("debug/jacobi-mpi"), RANKS.to_string());

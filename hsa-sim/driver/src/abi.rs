@@ -134,6 +134,8 @@ bitflags! {
         const DOORBELL = 1 << 3;
         const UNCACHED = 1 << 25;
         const COHERENT = 1 << 26;
+        /// VRAM that the host will map.
+        const PUBLIC = 1 << 29;
         const WRITABLE = 1 << 31;
     }
 }

@@ -40,18 +40,28 @@ impl Settings {
             ("none", Fabric::None),
         ];
         let fabric = read("HSA_RS_SIM_LINK", |text| one_of(text, &fabrics))?;
+        let large_bar = read("HSA_RS_SIM_LARGE_BAR", boolean)?.unwrap_or(true);
+        let fabric = match fabric {
+            None if chip.xgmi_engines > 0 => Fabric::Xgmi,
+            None | Some(Fabric::Pcie) if large_bar => Fabric::Pcie,
+            // Over PCIe a GPU reaches its peer through the peer's BAR.
+            None | Some(Fabric::Pcie) => Fabric::None,
+            Some(fabric) => fabric,
+        };
         Ok(Self {
             machine,
             chip,
-            fabric: fabric.unwrap_or(match chip.xgmi_engines {
-                0 => Fabric::Pcie,
-                _ => Fabric::Xgmi,
-            }),
+            fabric,
             svm: read("HSA_RS_SIM_SVM", boolean)?.unwrap_or(false),
-            large_bar: read("HSA_RS_SIM_LARGE_BAR", boolean)?.unwrap_or(false),
+            large_bar,
             queue_exceptions: read("HSA_RS_SIM_QUEUE_EXCEPTIONS", boolean)?.unwrap_or(true),
             failure: read("HSA_RS_SIM_FAIL_IOCTL", str::parse)?,
         })
+    }
+
+    /// Whether the host is on the GPUs' fabric. It then reaches all of VRAM, as by a large BAR.
+    pub fn host_on_xgmi(&self) -> bool {
+        self.fabric == Fabric::Xgmi && self.large_bar
     }
 }
 

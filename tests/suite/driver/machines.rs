@@ -80,8 +80,13 @@ fn with_copy_kernels_in_place_of_sdma() {
 
 #[test]
 #[ignore = "needs the simulated driver"]
-fn with_vram_open_to_the_host() {
-    isolated(&[("HSA_RS_SIM_LARGE_BAR", "on")], compute_and_copy);
+fn with_a_small_bar() {
+    isolated(&[("HSA_RS_SIM_LARGE_BAR", "off")], || {
+        let (gpu, cpu) = (gpu(0), gpu(0).nearest_cpu().unwrap());
+        assert_eq!(gpu.link_to(&cpu).unwrap().unwrap().kind(), LinkKind::Pcie);
+        assert!(cpu.link_to(&gpu).unwrap().is_none());
+        compute_and_copy();
+    });
 }
 
 #[test]

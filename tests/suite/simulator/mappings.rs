@@ -88,7 +88,7 @@ fn locked_memory_has_another_address_on_the_gpu() {
 }
 
 #[test]
-fn the_host_cannot_read_vram() {
+fn the_host_reads_vram_only_through_a_large_bar() {
     if Rerun::role().is_some() {
         let pool = hsa_tests::gpu(0).pool(PoolKind::Coarse).unwrap();
         let vram = pool.allocate(BYTES).unwrap();
@@ -103,11 +103,11 @@ fn the_host_cannot_read_vram() {
         }
         return;
     }
-    let closed = Rerun::this_test().run("read", &[]);
+    let closed = Rerun::this_test().run("read", &[("HSA_RS_SIM_LARGE_BAR", "0")]);
     let signal = closed.status.and_then(|status| status.signal());
     assert_eq!(signal, Some(libc::SIGSEGV), "{closed}");
     if Driver::get().is_some() {
-        let open = Rerun::this_test().run("read", &[("HSA_RS_SIM_LARGE_BAR", "1")]);
+        let open = Rerun::this_test().run("read", &[]);
         assert!(open.succeeded(), "{open}");
     }
 }

@@ -6,10 +6,14 @@ use std::collections::BTreeMap;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use hsa_sim_gpu::{Backing, Block, BlockSpec, MAX_GPUS, Machine, Place};
+use hsa_sim_gpu::{Backing, Block, BlockSpec, MAX_GPUS, Machine, POISON, Place};
 
 use crate::abi::{AllocMemory, EINVAL, ENOMEM, Errno, MemoryFlags, Result};
 use crate::device_file::{DeviceFile, Extent, PAGE};
+
+/// The host's first store to a page cannot be seen, so VRAM that it can map is poisoned at once, and
+/// only this far. That covers the blocks which ROCr cuts small allocations from.
+const POISONED_BYTES: u64 = 2 << 20;
 
 pub struct Memory {
     machine: Arc<Machine>,
@@ -95,7 +99,19 @@ impl Memory {
             check_host_pages(args.mmap_offset, len)?;
             // SAFETY: the caller's promise.
             return unsafe { host_backing(args.mmap_offset) };
-        } else if args.flags.contains(MemoryFlags::VRAM) && !self.large_bar {
+        } else if args.flags.contains(MemoryFlags::VRAM | MemoryFlags::PUBLIC) {
+            if !self.large_bar {
+                return Err(EINVAL);
+            }
+            let extent = self.file.allocate(len)?;
+            let settings = self.machine.settings();
+            if settings.strict && settings.execute {
+                let bytes = len.min(POISONED_BYTES) as usize;
+                // SAFETY: the extent is new, and at least so long.
+                unsafe { extent.as_ptr().write_bytes(POISON, bytes) };
+            }
+            extent
+        } else if args.flags.contains(MemoryFlags::VRAM) {
             args.mmap_offset = DeviceFile::NOWHERE;
             return Ok(Backing::private(self.machine.settings().strict));
         } else if args.flags.contains(MemoryFlags::DOORBELL) {

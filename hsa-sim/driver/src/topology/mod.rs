@@ -27,7 +27,7 @@ pub fn gpu_id(gpu: usize) -> u32 {
 }
 
 /// The CPUs come first in amdkfd's numbering.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 enum Node {
     Cpu(usize),
     Gpu(usize),
@@ -90,12 +90,19 @@ impl Topology {
         }
     }
 
-    fn link_count(&self, node: Node) -> usize {
-        match (node, self.settings.fabric) {
-            // The links to the CPUs come first.
-            (Node::Gpu(_), Fabric::None) => NUMA_NODES,
-            _ => self.node_count() - 1,
-        }
+    /// The nodes to which a node has a link, with their numbers.
+    ///
+    /// amdkfd lists a link from a CPU to a GPU only if the GPU has a large BAR
+    /// (`kfd_fill_gpu_direct_io_link_to_cpu` in kfd_crat.c). ROCr 6.4 and later, and HIP, take such
+    /// a link as leave to write VRAM from the host.
+    fn neighbours(&self, from: Node) -> impl Iterator<Item = (usize, Node)> {
+        let nodes = (0..self.node_count()).filter_map(|number| Some((number, self.node(number)?)));
+        nodes.filter(move |&(_, to)| match (from, to) {
+            _ if from == to => false,
+            (_, Node::Cpu(_)) => true,
+            (Node::Cpu(_), Node::Gpu(_)) => self.settings.large_bar,
+            (Node::Gpu(_), Node::Gpu(_)) => self.settings.fabric != Fabric::None,
+        })
     }
 
     /// With its caches listed, ROCr does not look for the node among the host's own.
@@ -103,7 +110,9 @@ impl Topology {
         vec![
             ("mem_banks_count", 1),
             ("caches_count", 2),
-            ("io_links_count", self.link_count(node) as u64),
+            ("io_links_count", self.neighbours(node).count() as u64),
+            // Without this line, ROCr makes up links between GPUs that have large BARs.
+            ("p2p_links_count", 0),
         ]
     }
 
@@ -126,7 +135,10 @@ impl Topology {
             | capability::REVISION_1
             | when(chip.has_sram_ecc, capability::SRAM_ECC)
             | when(svm, capability::SVM)
-            | when(fabric == Fabric::Xgmi, capability::COHERENT_HOST_ACCESS)
+            | when(
+                self.settings.host_on_xgmi(),
+                capability::COHERENT_HOST_ACCESS,
+            )
             | when(queue_exceptions, capability::QUEUE_EXCEPTIONS);
         let mut properties = self.common_properties(Node::Gpu(gpu));
         properties.extend(chip.properties);
@@ -180,10 +192,13 @@ impl Topology {
 
     fn link(&self, from: usize, index: usize) -> Option<Properties> {
         const ENABLED: u64 = 1;
-        let others = (0..self.node_count()).filter(|&to| to != from);
-        let to = others.take(self.link_count(self.node(from)?)).nth(index)?;
-        let pcie = self.settings.fabric != Fabric::Xgmi;
-        let link = links::between(self.node(from)?, self.node(to)?, pcie);
+        let source = self.node(from)?;
+        let (to, target) = self.neighbours(source).nth(index)?;
+        let xgmi = match (source, target) {
+            (Node::Gpu(_), Node::Gpu(_)) => self.settings.fabric == Fabric::Xgmi,
+            _ => self.settings.host_on_xgmi(),
+        };
+        let link = links::between(source, target, !xgmi);
         Some(vec![
             ("type", link.kind as u64),
             ("node_from", from as u64),
