@@ -27,6 +27,7 @@
 
 // In layers: each module uses only those above it, and `tool` and `services`.
 mod settings;
+mod stdio;
 mod sync;
 
 mod schedule;

@@ -119,17 +119,9 @@ pub(crate) fn prints_summary() -> Result<bool> {
     Ok(flag("HSA_RS_SUMMARY")?.unwrap_or(false))
 }
 
-/// This process's rank in its whole job.
-pub(crate) fn rank() -> Option<u32> {
-    // MPI's own come first: under `mpirun` in a batch job, Slurm's is the same for all.
-    const VARIABLES: [&str; 5] = [
-        "OMPI_COMM_WORLD_RANK",
-        "PMIX_RANK",
-        "PMI_RANK",
-        "PALS_RANKID",
-        "SLURM_PROCID",
-    ];
-    VARIABLES.iter().find_map(|name| text(name)?.parse().ok())
+/// How many bytes of buffered `printf` records a launch may print, if the environment says.
+pub(crate) fn printf_buffer_size() -> Result<Option<usize>> {
+    number("HSA_RS_PRINTF_BUFFER_SIZE")
 }
 
 /// A variable's text without surrounding space. Empty counts as unset.

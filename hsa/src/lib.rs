@@ -27,6 +27,7 @@
 //! - Nothing here knows what the GPU is still using, so [`Queue::submit`] and [`RawCopy::submit`]
 //!   are `unsafe`. [`Transfer`] is the safe copy: it owns its buffers until it ends.
 //! - A failure is an [`Error`], a GPU memory fault included. Nothing exits, aborts or prints.
+//!   Only beside HIP, which would otherwise wait for ever, is a fault left to ROCr, which aborts.
 //! - In a child forked after first use, every call fails and `Drop` does nothing.
 //!
 //! # Features
@@ -60,6 +61,7 @@ pub use memory::{Allocation, LockedMemory, LockedVec, MemoryPool, PointerInfo, P
 pub use packet::{Barrier, Dispatch, Packet, Scope};
 pub use queue::{Queue, QueueBuilder};
 pub use runtime::{Backend, Kept, Runtime, diagnose};
+pub use settings::job_rank;
 pub use signal::Signal;
 
 /// Locks `mutex`. No user code runs under this crate's locks, so poison carries no news.

@@ -15,10 +15,11 @@ pub(crate) const GFX_OVERRIDE: &str = "HSA_OVERRIDE_GFX_VERSION";
 pub(crate) const INTERRUPTS: &str = "HSA_ENABLE_INTERRUPT";
 
 /// Slurm's comes last: under `mpirun` in an allocation, all ranks of a node inherit the same one.
-const RANKS: [&str; 4] = [
+const RANKS: [&str; 5] = [
     "OMPI_COMM_WORLD_RANK",
     "PMIX_RANK",
     "PMI_RANK",
+    "PALS_RANKID",
     "SLURM_PROCID",
 ];
 
@@ -32,13 +33,17 @@ pub(crate) fn trimmed(name: &str) -> Option<String> {
     Some(verbatim(name)?.trim().to_owned()).filter(|value| !value.is_empty())
 }
 
+/// This process's rank in its whole job, if Open MPI, a PMI or PMIx launcher, Cray PALS or Slurm
+/// started it. Errors name it.
+pub fn job_rank() -> Option<u32> {
+    RANKS.iter().find_map(|name| trimmed(name)?.parse().ok())
+}
+
 /// The host and rank of this process, if a launcher started it.
 pub(crate) fn place_in_job() -> Option<&'static str> {
     static PLACE: OnceLock<Option<String>> = OnceLock::new();
     let find = || {
-        let rank = RANKS
-            .iter()
-            .find_map(|name| trimmed(name)?.parse::<u64>().ok())?;
+        let rank = job_rank()?;
         let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
         Some(format!("{} rank {rank}", host.trim()))
     };

@@ -4,12 +4,13 @@
 //! Nothing has to be turned on. A kernel whose metadata asks for a service gets it, from one thread
 //! per device that starts with the first such kernel. Output goes to the process's stdout and
 //! stderr unless [`set_sink`] takes it, and is complete when `synchronize` returns, even after a
-//! trap. [`Service`] lets a kernel call a Rust closure.
+//! trap, and at a normal exit. [`Service`] lets a kernel call a Rust closure.
 //!
 //! `HSA_RS_SERVICES=0` turns all of this off; launching a kernel that asks for a service is then an
 //! error.
 
 mod attachment;
+mod exit;
 mod format;
 mod heap;
 mod hostcall;

@@ -1,18 +1,23 @@
 //! Where a kernel's output goes.
 
-use std::fs::File;
-use std::io::{self, Write};
-use std::os::fd::AsFd;
+use std::fmt::Display;
+use std::io;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use hsa::{Agent, Result};
 use parking_lot::{Mutex, RwLock};
 
 use super::{QueueKey, guarded};
+use crate::stdio;
 
 type Sink = Arc<dyn Fn(&Output<'_>) + Send + Sync>;
 
 static SINK: RwLock<Option<Sink>> = RwLock::new(None);
+
+/// How many threads are writing to the process's stdout or stderr.
+static WRITERS: AtomicUsize = AtomicUsize::new(0);
 
 /// The most of an assertion's message that an error repeats, in bytes.
 const LONGEST_ASSERTION: usize = 1024;
@@ -23,7 +28,7 @@ const LONGEST_ASSERTION: usize = 1024;
 pub enum Channel {
     /// `printf`, `puts` and the like.
     Stdout,
-    /// Failed assertions, and `fprintf(stderr, ..)`.
+    /// Failed assertions, `fprintf(stderr, ..)`, and the line that says when output was lost.
     Stderr,
 }
 
@@ -83,6 +88,13 @@ fn replace_sink(sink: Option<Sink>) {
 pub(super) struct Console {
     agent: Agent,
     assertions: Mutex<Assertions>,
+    /// Has one more owner for each [`InFlight`].
+    launches: Arc<()>,
+}
+
+/// Counts as a launch that may yet print, until it is dropped.
+pub(super) struct InFlight {
+    _counted: Arc<()>,
 }
 
 #[derive(Default)]
@@ -97,7 +109,18 @@ impl Console {
         Self {
             agent: agent.clone(),
             assertions: Mutex::default(),
+            launches: Arc::default(),
         }
+    }
+
+    pub fn begin_launch(&self) -> InFlight {
+        InFlight {
+            _counted: self.launches.clone(),
+        }
+    }
+
+    pub fn launches_in_flight(&self) -> usize {
+        Arc::strong_count(&self.launches) - 1
     }
 
     /// Returns what C's `printf` would: the number of bytes, or -1 if the stream is closed.
@@ -105,6 +128,16 @@ impl Console {
         if channel == Channel::Stderr {
             self.assertions.lock().watch(queue, bytes);
         }
+        self.send(channel, bytes)
+    }
+
+    /// Says, in the output itself, what is missing from it.
+    pub fn report_loss(&self, what: impl Display) -> Result<()> {
+        self.send(Channel::Stderr, &stdio::loss_notice(what))?;
+        Ok(())
+    }
+
+    fn send(&self, channel: Channel, bytes: &[u8]) -> Result<i64> {
         let output = Output {
             agent: &self.agent,
             channel,
@@ -144,11 +177,27 @@ impl Assertions {
     }
 }
 
-/// Goes round the lock of `io::stdout`, which the thread that waits for the kernel may be holding.
+/// Whether a kernel's output is being written to the process's stdout or stderr right now.
+pub(super) fn is_writing() -> bool {
+    WRITERS.load(Relaxed) > 0
+}
+
 fn write_to_process(channel: Channel, bytes: &[u8]) -> io::Result<()> {
-    let descriptor = match channel {
-        Channel::Stdout => io::stdout().as_fd().try_clone_to_owned()?,
-        Channel::Stderr => io::stderr().as_fd().try_clone_to_owned()?,
+    WRITERS.fetch_add(1, Relaxed);
+    let written = match channel {
+        Channel::Stdout => stdio::write_all(io::stdout(), bytes).inspect_err(report_stdout),
+        Channel::Stderr => stdio::write_all(io::stderr(), bytes),
     };
-    File::from(descriptor).write_all(bytes)
+    WRITERS.fetch_sub(1, Relaxed);
+    written
+}
+
+/// Few kernels look at what `printf` returns, and a buffered call has returned long ago.
+fn report_stdout(error: &io::Error) {
+    static REPORTED: AtomicBool = AtomicBool::new(false);
+    // A reader such as `head` has all that it wanted.
+    if error.kind() != io::ErrorKind::BrokenPipe && !REPORTED.swap(true, Relaxed) {
+        let what = format!("kernels' output is being lost: cannot write to stdout: {error}");
+        let _ = stdio::write_all(io::stderr(), &stdio::loss_notice(what));
+    }
 }

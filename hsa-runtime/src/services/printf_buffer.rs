@@ -2,6 +2,11 @@
 //!
 //! Each launch has its own, because records carry no mark of being complete: they can be read only
 //! once no kernel is writing.
+//!
+//! A call that finds no room leaves no trace at all (`__printf_alloc` in the device library just
+//! returns null), so a full buffer cannot say whether calls were lost, let alone how many. Each
+//! buffer is therefore longer than the size that may be printed, and the records that land in the
+//! extra length are counted.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,6 +19,7 @@ use parking_lot::Mutex;
 use super::printf_records::Formats;
 use super::shared_memory::SharedMemory;
 use super::{Host, QueueKey, malformed};
+use crate::settings;
 
 const USED: usize = 0;
 const CAPACITY: usize = 4;
@@ -21,15 +27,22 @@ const RECORDS: usize = 8;
 
 /// How many emptied buffers a device keeps for later launches.
 const SPARE_BUFFERS: usize = 16;
-/// With less room than this left, a record has probably been dropped.
-const NEARLY_FULL: usize = 256;
+/// The extra length, for counting, of a device's first buffers. Most programs never use another.
+const LONG_OVERFLOW: usize = 60 << 20;
+/// How many launches in flight get that much. Each buffer is pinned memory, and thousands of
+/// launches can be in flight.
+const LONG_BUFFERS: usize = 2;
+/// The extra length of the others.
+const SHORT_OVERFLOW: usize = 256 << 10;
+/// With less room than this left, there may have been calls that were not even counted.
+const NEARLY_FULL: usize = 4 << 10;
 
 static BUFFER_BYTES: AtomicUsize = AtomicUsize::new(4 << 20);
 
 /// Sets how many bytes of buffered `printf` records each later launch can hold; the default is 4 MiB.
 ///
-/// A call that finds the buffer full prints nothing and returns -1 in the kernel. HIP's default
-/// `printf` has no buffer to fill.
+/// Later calls are not printed, and a line on stderr says how many they were. HIP's default `printf`
+/// has no buffer to fill. The variable `HSA_RS_PRINTF_BUFFER_SIZE` wins over this.
 ///
 /// # Errors
 ///
@@ -39,21 +52,39 @@ static BUFFER_BYTES: AtomicUsize = AtomicUsize::new(4 << 20);
     alias = "CL_DEVICE_PRINTF_BUFFER_SIZE"
 )]
 pub fn set_printf_buffer_size(bytes: usize) -> Result<()> {
+    BUFFER_BYTES.store(checked_size(bytes, ErrorKind::InvalidArgument)?, Relaxed);
+    Ok(())
+}
+
+fn checked_size(bytes: usize, kind: ErrorKind) -> Result<usize> {
     if !(1 << 10..=1 << 30).contains(&bytes) {
         let reason = format!("{bytes} bytes is not between 1 KiB and 1 GiB");
-        return Err(Error::new(
-            ErrorKind::InvalidArgument,
-            "set the printf buffer's size",
-            reason,
-        ));
+        return Err(Error::new(kind, "set the printf buffer's size", reason));
     }
-    BUFFER_BYTES.store(bytes.next_multiple_of(4), Relaxed);
-    Ok(())
+    Ok(bytes.next_multiple_of(4))
+}
+
+fn buffer_size() -> Result<usize> {
+    match settings::printf_buffer_size()? {
+        Some(bytes) => checked_size(bytes, ErrorKind::InvalidSetting)
+            .map_err(|error| error.context("read HSA_RS_PRINTF_BUFFER_SIZE")),
+        None => Ok(BUFFER_BYTES.load(Relaxed)),
+    }
 }
 
 struct Buffer {
     memory: SharedMemory,
-    capacity: usize,
+    /// How many bytes of records are printed.
+    size: usize,
+    /// How many more are only counted.
+    overflow: usize,
+}
+
+/// A private copy of what a buffer holds, which the device cannot change while it is parsed.
+struct Contents {
+    records: Vec<u8>,
+    size: usize,
+    is_nearly_full: bool,
 }
 
 struct Lease {
@@ -75,6 +106,23 @@ struct Pool {
     last_ticket: u64,
 }
 
+impl Pool {
+    /// The spare buffer of this size that counts furthest.
+    fn take_spare(&mut self, size: usize) -> Option<Buffer> {
+        self.spare.retain(|buffer| buffer.size == size);
+        self.spare.sort_by_key(|buffer| buffer.overflow);
+        self.spare.pop()
+    }
+
+    fn overflow_of_new_buffer(&self) -> usize {
+        if self.leased.len() < LONG_BUFFERS {
+            LONG_OVERFLOW
+        } else {
+            SHORT_OVERFLOW
+        }
+    }
+}
+
 impl PrintfBuffers {
     /// Returns a ticket for [`release`](Self::release), and the address of an empty buffer.
     pub fn lease(
@@ -83,20 +131,21 @@ impl PrintfBuffers {
         queue: QueueKey,
         formats: &Arc<Formats>,
     ) -> Result<(u64, u64)> {
-        let capacity = BUFFER_BYTES.load(Relaxed);
-        let spare = self.0.lock().spare.pop();
-        let buffer = match spare.filter(|buffer| buffer.capacity == capacity) {
+        let size = buffer_size()?;
+        let spare = self.0.lock().take_spare(size);
+        let buffer = match spare {
             Some(buffer) => buffer,
             None => {
-                let memory = SharedMemory::new(agent, RECORDS + capacity, RECORDS + capacity)?;
-                Buffer { memory, capacity }
+                let overflow = self.0.lock().overflow_of_new_buffer();
+                Buffer::new(agent, size, overflow)?
             }
         };
         // The device library counts the header against this figure.
+        let capacity = RECORDS + buffer.capacity();
         buffer
             .memory
             .u32_at(CAPACITY)
-            .store((RECORDS + capacity) as u32, Relaxed);
+            .store(capacity as u32, Relaxed);
         let address = buffer.memory.address();
         let pool = &mut *self.0.lock();
         pool.last_ticket += 1;
@@ -115,65 +164,97 @@ impl PrintfBuffers {
         let Some(lease) = self.0.lock().leased.remove(&ticket) else {
             return Ok(());
         };
-        let records = lease.buffer.records()?;
-        for offset in (0..RECORDS + records.len()).step_by(4) {
+        let contents = lease.buffer.contents()?;
+        for offset in (0..RECORDS + contents.records.len()).step_by(4) {
             lease.buffer.memory.u32_at(offset).store(0, Relaxed);
         }
         {
             let spare = &mut self.0.lock().spare;
-            if spare.len() < SPARE_BUFFERS {
+            if spare.len() < SPARE_BUFFERS || lease.buffer.overflow == LONG_OVERFLOW {
                 spare.push(lease.buffer);
             }
         }
         if lease.delivered {
             return Ok(());
         }
-        deliver(host, lease.queue, &lease.formats, &records)
+        deliver(host, lease.queue, &lease.formats, &contents)
     }
 
-    /// Delivers the output of a failed queue's launches, which may never be released.
+    /// Delivers the output of launches that may never be released, after a failure or at exit.
     pub fn drain(&self, host: &Host, queue: QueueKey) {
         let mut pending = Vec::new();
         for lease in self.0.lock().leased.values_mut() {
             if lease.queue.overlaps(queue) && !std::mem::replace(&mut lease.delivered, true) {
-                pending.push((lease.queue, lease.formats.clone(), lease.buffer.records()));
+                pending.push((lease.queue, lease.formats.clone(), lease.buffer.contents()));
             }
         }
-        for (queue, formats, records) in pending {
+        for (queue, formats, contents) in pending {
             // The queue's own failure is the one to report, and it may have cut a record short.
-            let _ = records.and_then(|records| deliver(host, queue, &formats, &records));
+            let _ = contents.and_then(|contents| deliver(host, queue, &formats, &contents));
         }
     }
 }
 
 impl Buffer {
-    /// A private copy, which the device cannot change while it is parsed.
-    fn records(&self) -> Result<Vec<u8>> {
-        let (used, capacity) = (
-            self.memory.u32_at(USED).load(Acquire) as usize,
-            self.capacity,
-        );
+    fn new(agent: &Agent, size: usize, overflow: usize) -> Result<Self> {
+        // Zeros mark a record that was never written. Past `size` they could only mend a count.
+        let memory = SharedMemory::new(agent, RECORDS + size + overflow, RECORDS + size)?;
+        Ok(Self {
+            memory,
+            size,
+            overflow,
+        })
+    }
+
+    fn capacity(&self) -> usize {
+        self.size + self.overflow
+    }
+
+    fn contents(&self) -> Result<Contents> {
+        let used = self.memory.u32_at(USED).load(Acquire) as usize;
+        let capacity = self.capacity();
         if used > capacity {
             return Err(malformed(format_args!(
                 "the printf buffer claims {used} of {capacity} bytes"
             )));
         }
-        if capacity - used < NEARLY_FULL {
-            tracing::warn!(
-                capacity,
-                "the printf buffer is full; see set_printf_buffer_size"
-            );
-        }
         let words = (RECORDS..RECORDS + used).step_by(4);
-        Ok(words
-            .flat_map(|offset| self.memory.u32_at(offset).load(Relaxed).to_le_bytes())
-            .collect())
+        Ok(Contents {
+            records: words
+                .flat_map(|offset| self.memory.u32_at(offset).load(Relaxed).to_le_bytes())
+                .collect(),
+            size: self.size,
+            is_nearly_full: capacity - used < NEARLY_FULL,
+        })
     }
 }
 
-fn deliver(host: &Host, queue: QueueKey, formats: &Formats, mut records: &[u8]) -> Result<()> {
-    while let Some((channel, text)) = formats.next_record(&mut records)? {
-        host.console.write(queue, channel, &text)?;
+fn deliver(host: &Host, queue: QueueKey, formats: &Formats, contents: &Contents) -> Result<()> {
+    let (size, used) = (contents.size, contents.records.len());
+    let mut rest = &contents.records[..];
+    let (mut lost, mut is_exact) = (0, !contents.is_nearly_full);
+    loop {
+        match formats.next_record(&mut rest) {
+            Ok(None) => break,
+            Ok(Some(_)) if used - rest.len() > size => lost += 1,
+            Ok(Some(record)) => {
+                host.console.write(queue, record.channel, &record.text()?)?;
+            }
+            // A wave was stopped after it had reserved a record in the part that is not zeroed.
+            Err(_) if lost > 0 => {
+                is_exact = false;
+                break;
+            }
+            Err(error) => return Err(error),
+        }
     }
-    Ok(())
+    if lost == 0 {
+        return Ok(());
+    }
+    let at_least = if is_exact { "" } else { "at least " };
+    host.console.report_loss(format_args!(
+        "{at_least}{lost} printf calls of a kernel on {} were lost: it needed {at_least}{used} \
+         bytes of printf buffer and had {size}; raise HSA_RS_PRINTF_BUFFER_SIZE",
+        host.agent
+    ))
 }

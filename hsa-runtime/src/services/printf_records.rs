@@ -32,8 +32,8 @@ impl Formats {
         formats
     }
 
-    /// Takes the next record off `records` and formats it.
-    pub fn next_record(&self, records: &mut &[u8]) -> Result<Option<(Channel, Vec<u8>)>> {
+    /// Takes the next record off `records`.
+    pub fn next_record<'a>(&'a self, records: &mut &'a [u8]) -> Result<Option<Record<'a>>> {
         // A wave that was stopped after reserving its record left zeros.
         let first = loop {
             match records.split_off(..4).map(integer) {
@@ -45,13 +45,13 @@ impl Formats {
         let record = if self.opencl.is_empty() {
             self.hip_record(first, records)?
         } else {
-            (Channel::Stdout, self.opencl_record(first, records)?)
+            self.opencl_record(first, records)?
         };
         Ok(Some(record))
     }
 
     /// The control word holds the stream, whether the format is a hash, and the record's size.
-    fn hip_record(&self, control: u32, records: &mut &[u8]) -> Result<(Channel, Vec<u8>)> {
+    fn hip_record<'a>(&'a self, control: u32, records: &mut &'a [u8]) -> Result<Record<'a>> {
         let len = (control as usize >> 2).checked_sub(4);
         let mut words = Words(
             len.and_then(|len| records.split_off(..len))
@@ -68,17 +68,45 @@ impl Formats {
         } else {
             Channel::Stderr
         };
-        Ok((channel, format(template, &mut words)?))
+        Ok(Record {
+            channel,
+            template,
+            arguments: Layout::Hip(words),
+        })
     }
 
-    fn opencl_record(&self, id: u32, records: &mut &[u8]) -> Result<Vec<u8>> {
+    fn opencl_record<'a>(&'a self, id: u32, records: &mut &'a [u8]) -> Result<Record<'a>> {
         let (sizes, template) = self
             .opencl
             .get(&id)
             .ok_or_else(|| unknown_format(id.into()))?;
         let arguments = sizes.iter().map(|&size| records.split_off(..size));
-        let arguments: Vec<_> = arguments.collect::<Option<_>>().ok_or_else(bad_size)?;
-        format(template, &mut arguments.into_iter())
+        Ok(Record {
+            channel: Channel::Stdout,
+            template,
+            arguments: Layout::OpenCl(arguments.collect::<Option<_>>().ok_or_else(bad_size)?),
+        })
+    }
+}
+
+/// One call of `printf`.
+pub(super) struct Record<'a> {
+    pub channel: Channel,
+    template: &'a [u8],
+    arguments: Layout<'a>,
+}
+
+enum Layout<'a> {
+    Hip(Words<'a>),
+    OpenCl(Vec<&'a [u8]>),
+}
+
+impl Record<'_> {
+    pub fn text(self) -> Result<Vec<u8>> {
+        match self.arguments {
+            Layout::Hip(mut words) => format(self.template, &mut words),
+            Layout::OpenCl(arguments) => format(self.template, &mut arguments.into_iter()),
+        }
     }
 }
 
@@ -142,8 +170,8 @@ mod tests {
         let formats = Formats::new(&[entry.to_owned()]);
         let mut records: &[u8] = bytemuck::cast_slice(words);
         let mut text = Vec::new();
-        while let Some((_, record)) = formats.next_record(&mut records)? {
-            text.extend(record);
+        while let Some(record) = formats.next_record(&mut records)? {
+            text.extend(record.text()?);
         }
         Ok(String::from_utf8(text).unwrap())
     }

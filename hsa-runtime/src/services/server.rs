@@ -9,10 +9,10 @@ use once_cell::sync::OnceCell;
 use super::attachment::declares;
 use super::heap::Heap;
 use super::hostcall::Hostcall;
-use super::output::Console;
+use super::output::{Console, InFlight};
 use super::printf_buffer::PrintfBuffers;
 use super::worker::{Attention, Fail, Worker};
-use super::{Attachment, Host, QueueKey, rpc};
+use super::{Attachment, Host, QueueKey, exit, rpc};
 
 pub(crate) struct Services {
     agent: Agent,
@@ -122,9 +122,11 @@ impl Started {
             console: Console::new(agent),
             heap: Heap::new(agent),
         };
+        let (host, printf_buffers) = (Arc::new(host), Arc::default());
+        exit::watch(&host, &printf_buffers);
         Self {
-            host: Arc::new(host),
-            printf_buffers: Arc::default(),
+            host,
+            printf_buffers,
             worker: OnceCell::new(),
         }
     }
@@ -166,6 +168,7 @@ impl Started {
             printf_buffer: None,
             session: None,
             attention: None,
+            _in_flight: self.host.console.begin_launch(),
         };
         let (mut hostcall, mut printf, mut heap) = (0, 0, 0);
         if declares(kernel, HiddenKind::Heap) {
@@ -215,6 +218,7 @@ struct Held {
     printf_buffer: Option<(Arc<PrintfBuffers>, u64)>,
     session: Option<rpc::Session>,
     attention: Option<Attention>,
+    _in_flight: InFlight,
 }
 
 impl Binding {

@@ -1,6 +1,5 @@
 //! The tools that a variable turns on.
 
-use std::io::Write;
 use std::sync::{Arc, Once};
 
 use hsa::Result;
@@ -8,7 +7,7 @@ use once_cell::sync::OnceCell;
 use parking_lot::Mutex;
 
 use super::{ChromeTrace, Record, Summary, Tool, ToolDevice};
-use crate::settings;
+use crate::{settings, stdio};
 
 static SUBSCRIBED: Mutex<bool> = Mutex::new(false);
 
@@ -23,7 +22,7 @@ pub(super) fn subscribe() -> Result<()> {
     }
     let summary = settings::prints_summary()?;
     if let Some(path) = settings::trace_file() {
-        let create = || ChromeTrace::create(&path).map(Arc::new);
+        let create = || ChromeTrace::unattended(&path).map(Arc::new);
         let file = FILE
             .get_or_try_init(create)
             .map_err(|e| e.context("HSA_RS_TRACE"))?;
@@ -68,6 +67,6 @@ impl Tool for PrintedSummary {
     fn finalize(&self) {
         // One write, so that the tables of several ranks do not mix.
         let table = format!("GPU time of process {}:\n{}", std::process::id(), self.0);
-        let _ = std::io::stderr().write_all(table.as_bytes());
+        let _ = stdio::write_all(std::io::stderr(), table.as_bytes());
     }
 }

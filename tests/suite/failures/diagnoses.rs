@@ -103,6 +103,7 @@ fn under_a_launcher_errors_begin_with_host_and_rank() {
     for env in [
         [slurm, ("OMPI_COMM_WORLD_RANK", "17")],
         [slurm, ("PMI_RANK", " 17")],
+        [slurm, ("PALS_RANKID", "17")],
         [("SLURM_PROCID", "17"); 2],
     ] {
         isolated(&env, || {

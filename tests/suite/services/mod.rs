@@ -3,6 +3,7 @@
 mod heap;
 mod libc;
 mod lifetime;
+mod losses;
 mod printf;
 mod user;
 

@@ -5,11 +5,11 @@ use hsa_tests::{Printed, Rerun, assert_error, isolated, kernel_file};
 
 use super::Bench;
 
-const HOSTCALL: &str = "services.hsaco";
-const BUFFERED: &str = "services_buffered.hsaco";
+pub(super) const HOSTCALL: &str = "services.hsaco";
+pub(super) const BUFFERED: &str = "services_buffered.hsaco";
 const HIP: [&str; 3] = [HOSTCALL, "services_v4.hsaco", BUFFERED];
 
-fn chatter(tag: u32, items: u32, lines: u32) -> impl Iterator<Item = String> {
+pub(super) fn chatter(tag: u32, items: u32, lines: u32) -> impl Iterator<Item = String> {
     (0..items * lines).map(move |n| format!("{tag} {} {}", n / lines, n % lines))
 }
 
@@ -90,24 +90,6 @@ fn launches_print_in_their_order_however_many_are_in_flight() {
             bench.stream.synchronize().unwrap();
             let want: Vec<_> = (0..200).flat_map(|tag| chatter(tag, 1, 2)).collect();
             assert_eq!(printed.stdout().lines().collect::<Vec<_>>(), want, "{file}");
-        }
-    });
-}
-
-#[test]
-fn a_full_buffer_drops_whole_calls() {
-    isolated(&[], || {
-        let (printed, bench) = (Printed::capture(), Bench::new(BUFFERED));
-        assert_error(
-            services::set_printf_buffer_size(0),
-            ErrorKind::InvalidArgument,
-            &["1 KiB"],
-        );
-        // A record is a control word, a hash and three arguments.
-        for (bytes, records) in [(1080, 1080 / 36), (1 << 20, 100)] {
-            services::set_printf_buffer_size(bytes).unwrap();
-            bench.run::<(u32, u32)>("chatter", 1, (1, 100)).unwrap();
-            printed.assert_lines_in_any_order(chatter(1, 1, records));
         }
     });
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use hsa_runtime::Device;
 use hsa_runtime::ErrorKind::{InUse, Io, MemoryFault};
 use hsa_runtime::tool::{self, ChromeTrace};
-use hsa_tests::{Outcome, Rerun, assert_error, isolated};
+use hsa_tests::{Outcome, Rerun, assert_error, isolated, wait_until};
 use serde_json::Value;
 
 use super::{ODD_NAME, launch_fault, launch_odd_name, round_trip};
@@ -124,6 +124,31 @@ fn the_file_names_a_fault_even_if_the_process_is_then_killed() {
 }
 
 #[test]
+fn finished_work_is_in_the_file_when_the_process_is_killed() {
+    let Some((trace, outcome)) = Trace::of(|| {
+        let rig = Rig::new(0);
+        let stream = rig.stream();
+        let mut x = stream.upload(&[1]).unwrap();
+        for _ in 0..50 {
+            rig.step(&stream, &mut x, 1).unwrap();
+        }
+        stream.synchronize().unwrap();
+        // A loaded machine may need more than the second that is promised.
+        let path = std::env::var("HSA_RS_TRACE").unwrap();
+        wait_until(|| {
+            let text = std::fs::read_to_string(&path).unwrap();
+            text.matches(r#""ph":"f""#).count() == 51 && text.ends_with("]}\n")
+        });
+        // SAFETY: raise has no preconditions.
+        unsafe { libc::raise(libc::SIGKILL) };
+    }) else {
+        return;
+    };
+    assert_eq!(outcome.status.unwrap().code(), None, "{outcome}");
+    assert_eq!(trace.slices("device", "step").len(), 50);
+}
+
+#[test]
 fn odd_names_stay_text() {
     const REGION: &str = "\"}]},\0\u{1b}[2J\u{2028}</script>%p\\";
     let Some((trace, outcome)) = Trace::of(|| {
@@ -229,24 +254,47 @@ fn a_file_that_cannot_be_written_is_named_at_the_start() {
     assert_eq!(Trace::read(&taken).0.len(), 1, "the other trace is intact");
 }
 
+/// Writes more events than this process may put in a file.
+fn overfill_the_trace() {
+    let limit = libc::rlimit {
+        rlim_cur: 200_000,
+        rlim_max: 200_000,
+    };
+    // SAFETY: both only change how this process's writes fail.
+    unsafe {
+        libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
+        assert_eq!(libc::setrlimit(libc::RLIMIT_FSIZE, &limit), 0);
+    }
+    (0..3000).for_each(|_| drop(tool::region("step")));
+}
+
 #[test]
-fn a_file_that_cannot_grow_stays_valid_and_says_so() {
-    isolated(&[], || {
-        let file = tempfile::NamedTempFile::new().unwrap();
-        let trace = Arc::new(ChromeTrace::create(file.path()).unwrap());
-        let limit = libc::rlimit {
-            rlim_cur: 200_000,
-            rlim_max: 200_000,
+fn a_file_that_cannot_grow_stays_valid_and_the_user_is_told_once() {
+    if let Some(role) = Rerun::role() {
+        let Ok(path) = std::env::var("TRACE_FROM_CODE") else {
+            return overfill_the_trace();
         };
-        // SAFETY: both only change how this process's writes fail.
-        unsafe {
-            libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
-            assert_eq!(libc::setrlimit(libc::RLIMIT_FSIZE, &limit), 0);
+        let trace = Arc::new(ChromeTrace::create(path).unwrap());
+        tool::subscribe(trace.clone()).keep();
+        overfill_the_trace();
+        if role == "asks" {
+            assert_error(trace.flush(), Io, &["trace"]);
         }
-        let _subscription = tool::subscribe(trace.clone());
-        (0..3000).for_each(|_| drop(tool::region("step")));
-        assert_error(trace.flush(), Io, &["trace"]);
+        return;
+    }
+    for (variable, role, notices) in [
+        ("HSA_RS_TRACE", "cannot ask", 1),
+        ("TRACE_FROM_CODE", "never asks", 1),
+        ("TRACE_FROM_CODE", "asks", 0),
+    ] {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let path = file.path().to_str().unwrap();
+        let outcome = Rerun::this_test().run(role, &[(variable, path)]);
+        assert!(outcome.succeeded(), "{role}: {outcome}");
+        let is_notice = |line: &&str| line.contains("trace is incomplete") && line.contains(path);
+        let told = outcome.stderr.lines().filter(is_notice).count();
+        assert_eq!(told, notices, "{role}: {outcome}");
         let kept = Trace::read(file.path()).slices("host", "step").len();
-        assert!((1..3000).contains(&kept), "{kept}");
-    });
+        assert!((1..3000).contains(&kept), "{role}: {kept}");
+    }
 }

@@ -30,7 +30,7 @@ pub(super) struct EventFile {
 impl EventFile {
     pub(super) fn create(pattern: &Path) -> Result<Self> {
         let owner = std::process::id();
-        let path = expand(pattern, owner, crate::settings::rank().unwrap_or(0));
+        let path = expand(pattern, owner, hsa::job_rank().unwrap_or(0));
         let mut this = Self {
             file: claim(&path)?,
             path,
@@ -62,12 +62,39 @@ impl EventFile {
     }
 
     pub(super) fn flush(&mut self) -> Result<()> {
-        // A forked child shares the file with its parent, and must leave it alone.
-        if self.failure.is_none() && !self.held.is_empty() && self.owner == std::process::id() {
+        if self.failure.is_none() && self.is_behind() {
             self.failure = self.write().err().map(|error| failure(&self.path, &error));
         }
         self.held.clear();
         self.failure.clone().map_or(Ok(()), Err)
+    }
+
+    /// Whether there are events that are not on disk yet.
+    pub(super) fn is_behind(&self) -> bool {
+        !self.held.is_empty()
+    }
+
+    /// The first write that failed. The file ends there.
+    pub(super) fn failure(&self) -> Option<&Error> {
+        self.failure.as_ref()
+    }
+
+    /// Flushes, and asks the file system for the errors that it reports late, as NFS does a quota.
+    pub(super) fn sync(&mut self) {
+        if self.flush().is_ok()
+            && let Err(error) = self.file.sync_data()
+            // A device such as /dev/null has nothing to synchronize.
+            && error.kind() != io::ErrorKind::InvalidInput
+        {
+            self.failure = Some(failure(&self.path, &error));
+        }
+    }
+
+    /// Flushes, and lets another trace claim the file although this one is still open.
+    pub(super) fn close(&mut self) {
+        let _ = self.flush();
+        // SAFETY: the descriptor is open.
+        unsafe { libc::flock(self.file.as_raw_fd(), libc::LOCK_UN) };
     }
 
     fn write(&mut self) -> io::Result<()> {
