@@ -1,6 +1,7 @@
 //! The suite: one module for each topic, through the public API, unchanged on every back end.
 
 mod backend;
+mod beside_hip;
 mod corpus;
 mod driver;
 mod failures;

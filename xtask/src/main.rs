@@ -13,6 +13,7 @@ mod packages;
 mod semver;
 mod sweep;
 mod test_clang;
+mod test_hip;
 mod test_mpi;
 mod test_omptarget;
 mod test_rocr;
@@ -67,6 +68,9 @@ enum Command {
     /// Run the tests that need clang
     TestClang,
 
+    /// Run the tests that have HIP in the same process
+    TestHip,
+
     /// Run the MPI example as four ranks
     TestMpi,
 
@@ -109,6 +113,8 @@ fn main() -> Result<()> {
         Command::Semver(args) => semver::run(&args),
 
         Command::TestClang => test_clang::run(),
+
+        Command::TestHip => test_hip::run(),
 
         Command::TestMpi => test_mpi::run(),
 

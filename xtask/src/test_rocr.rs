@@ -42,7 +42,7 @@ pub fn run(args: &Args) -> Result<()> {
     Ok(())
 }
 
-fn passes(environment: &Environment, test_arguments: &[OsString]) -> Result<bool> {
+pub fn passes(environment: &Environment, test_arguments: &[OsString]) -> Result<bool> {
     let status = environment
         .command("cargo")?
         .current_dir(crate::root())

@@ -28,7 +28,7 @@ fn info_applies_the_masks_as_hip_does() {
     let cases: [(&[_], &[usize]); 5] = [
         (&[rocr], &[5, 2, 7]),
         (&[rocr, hip], &[7, 5]),
-        (&[rocr, cuda], &[5, 2, 7]),
+        (&[rocr, cuda], &[2]),
         (&[hip, cuda], &[2, 0]),
         (&[cuda], &[1]),
     ];

@@ -74,7 +74,7 @@ impl Device {
     /// The visible GPUs in order, without opening any.
     ///
     /// They are those that ROCr shows (`ROCR_VISIBLE_DEVICES`), filtered by `HIP_VISIBLE_DEVICES`
-    /// or, when neither is set, by `CUDA_VISIBLE_DEVICES`.
+    /// or, when that is not set, by `CUDA_VISIBLE_DEVICES`. An empty list hides them all.
     pub fn agents() -> Result<Vec<Agent>> {
         process::agents()
     }

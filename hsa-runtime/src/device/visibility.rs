@@ -1,4 +1,7 @@
 //! Which GPUs this process should use, according to its environment.
+//!
+//! The masks are read exactly as HIP reads them (clr's `Device::init` in rocdevice.cpp, and
+//! `Flag::init` in flags.cpp), so that GPU *n* is the same one for both in one process.
 
 use hsa::{Agent, Result};
 
@@ -27,9 +30,7 @@ pub(super) fn local_rank() -> Result<Option<usize>> {
 
 /// Applies HIP's variable to the GPUs that ROCr shows.
 pub(super) fn filter(gpus: Vec<Agent>) -> Result<Vec<Agent>> {
-    // Slurm sets ROCr's and CUDA's to the same list, which must not be applied twice.
-    let cuda = || settings::text(CUDA).filter(|_| std::env::var_os(ROCR).is_none());
-    let Some(list) = settings::text(HIP).or_else(cuda) else {
+    let Some(list) = mask() else {
         return Ok(gpus);
     };
     let uuids = gpus.iter().map(Agent::uuid).collect::<Result<Vec<_>>>()?;
@@ -37,32 +38,44 @@ pub(super) fn filter(gpus: Vec<Agent>) -> Result<Vec<Agent>> {
     Ok(chosen.map(|index| gpus[index].clone()).collect())
 }
 
-/// The masks in force, for an error about a missing device.
-pub(super) fn describe() -> Option<String> {
-    let quote = |name| Some(format!("{name}={:?}", std::env::var_os(name)?));
-    let masks: Vec<String> = [ROCR, HIP, CUDA].into_iter().filter_map(quote).collect();
-    (!masks.is_empty()).then(|| masks.join(", "))
+/// The list that applies on top of ROCr's. A variable that is set and empty counts as set.
+fn mask() -> Option<String> {
+    // The one difference from HIP. Slurm sets ROCr's variable and CUDA's to the same list, and
+    // applying `4,5` to the two GPUs that it has already chosen would leave none.
+    let cuda = || verbatim(CUDA).filter(|list| Some(list) != verbatim(ROCR).as_ref());
+    // HIP takes a pair of quotes with nothing between them for a variable that is not set.
+    let is_set = |list: &String| list.is_empty() || !unquoted(list).is_empty();
+    let hip = verbatim(HIP).filter(is_set);
+    hip.or_else(|| cuda().filter(is_set))
 }
 
-/// As in HIP, repeats are skipped and the first item that names no GPU ends the list.
+fn verbatim(name: &str) -> Option<String> {
+    Some(std::env::var_os(name)?.to_string_lossy().into_owned())
+}
+
+/// The masks in force, for an error about a missing device.
+pub(super) fn describe() -> Option<String> {
+    let quote = |name| Some(format!("{name}={:?}", verbatim(name)?));
+    let masks: Vec<String> = [ROCR, HIP, CUDA].into_iter().filter_map(quote).collect();
+    let rule = match mask() {
+        Some(list) if list.is_empty() => ", and an empty list hides every GPU, as in HIP",
+        Some(list) if list.contains(char::is_whitespace) => {
+            ", and a list ends at an item with a space or a line end in it, as in HIP"
+        }
+        _ => "",
+    };
+    (!masks.is_empty()).then(|| masks.join(", ") + rule)
+}
+
+/// Repeats are skipped, and the first item that names no GPU ends the list.
 fn select(list: &str, uuids: &[String]) -> Vec<usize> {
     let mut chosen = Vec::new();
-    for item in list
-        .split(',')
-        .map(str::trim)
-        .filter(|item| !item.is_empty())
-    {
-        let by_uuid = || {
-            let prefix = item.to_ascii_lowercase();
-            let mut uuids = uuids.iter().map(|uuid| uuid.to_ascii_lowercase());
-            uuids.position(|uuid| prefix.len() > "gpu-".len() && uuid.starts_with(&prefix))
+    for item in unquoted(list).split_terminator(',') {
+        let names = |index: &usize| {
+            let is_uuid = item.starts_with("GPU-") && uuids[*index].starts_with(item);
+            is_uuid || item == index.to_string()
         };
-        match item
-            .parse()
-            .ok()
-            .or_else(by_uuid)
-            .filter(|&index| index < uuids.len())
-        {
+        match (0..uuids.len()).find(names) {
             Some(index) if chosen.contains(&index) => {}
             Some(index) => chosen.push(index),
             None => {
@@ -78,24 +91,10 @@ fn select(list: &str, uuids: &[String]) -> Vec<usize> {
     chosen
 }
 
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn lists_select_as_in_hip() {
-        let uuids = ["GPU-0a11", "GPU-0b22", "GPU-1c33"].map(String::from);
-        let cases: [(&str, &[usize]); 9] = [
-            ("2,0", &[2, 0]),
-            ("0, 1,", &[0, 1]),
-            ("1,1,2", &[1, 2]),
-            ("0,7,1", &[0]),
-            ("-1", &[]),
-            ("0-2", &[]),
-            ("GPU-1C33,0", &[2, 0]),
-            ("gpu-0b", &[1]),
-            ("GPU-", &[]),
-        ];
-        for (list, expected) in cases {
-            assert_eq!(super::select(list, &uuids), expected, "{list}");
-        }
-    }
+/// Docker's `--env-file`, among others, leaves the quotes of `NAME="0,1"` in the value.
+fn unquoted(list: &str) -> &str {
+    let inside = list.trim_matches(' ').strip_prefix('"');
+    inside
+        .and_then(|inside| inside.strip_suffix('"'))
+        .unwrap_or(list)
 }

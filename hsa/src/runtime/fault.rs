@@ -1,7 +1,8 @@
-//! Turns ROCr's system events into errors. Without a handler ROCr aborts the process.
+//! Turns ROCr's system events into errors. Unless a handler accepts one, ROCr aborts the process.
 
-use std::ffi::c_void;
+use std::ffi::{CStr, c_int, c_void};
 use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
 
 use hsa_sys::*;
 
@@ -10,6 +11,10 @@ use crate::ffi::{self, call};
 use crate::{Error, ErrorKind, Result, Status, callback, lock};
 
 const REMEDY: &str = "this process cannot use a GPU again: end it";
+
+/// How long a fault that will be left to ROCr is held back first. In that time the program's own
+/// waits return the error, which names the kernel, and output and traces are written.
+const GRACE: Duration = Duration::from_secs(2);
 
 /// A handler cannot be unregistered and may outlive a shutdown, so it finds its runtime here.
 static WATCHED: Mutex<Weak<Instance>> = Mutex::new(Weak::new());
@@ -47,7 +52,33 @@ unsafe extern "C" fn on_event(event: *const hsa_amd_event_t, _: *mut c_void) -> 
     for listener in listeners {
         callback::contain(move || listener());
     }
-    HSA_STATUS_SUCCESS
+    if !hip_is_loaded() {
+        return HSA_STATUS_SUCCESS;
+    }
+    // A fault stops every queue of the process, HIP's too, and HIP waits without a time limit. Up
+    // to 6.3 it has no handler and relies on ROCr's abort. Later it has one, which either accepts
+    // the fault and fails its waits, or declines it because the user wants an abort or a core dump
+    // (`BackendErrorCallBackHandler` in clr's rocdevice.cpp). ROCr calls every handler and goes on
+    // if any accepts (`Runtime::VMFaultHandler`), so declining leaves the choice with HIP.
+    drop(runtime);
+    std::thread::sleep(GRACE);
+    HSA_STATUS_ERROR
+}
+
+/// Whether HIP is in the process, or AMD's OpenCL, which is built on the same code.
+fn hip_is_loaded() -> bool {
+    unsafe extern "C" fn visit(
+        library: *mut libc::dl_phdr_info,
+        _: usize,
+        _: *mut c_void,
+    ) -> c_int {
+        // SAFETY: the dynamic linker passes a valid entry, whose name is a C string.
+        let path = unsafe { CStr::from_ptr((*library).dlpi_name) }.to_bytes();
+        let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+        (name.starts_with(b"libamdhip64") || name.starts_with(b"libamdocl64")).into()
+    }
+    // SAFETY: the callback uses no data. The first value other than 0 that it gives is returned.
+    unsafe { libc::dl_iterate_phdr(Some(visit), std::ptr::null_mut()) != 0 }
 }
 
 fn memory_fault(runtime: &Runtime, fault: &hsa_amd_gpu_memory_fault_info_t) -> Error {

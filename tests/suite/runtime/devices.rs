@@ -18,7 +18,7 @@ fn visible() -> Vec<usize> {
 }
 
 #[test]
-fn hips_variable_applies_on_top_of_rocrs_and_cudas_only_alone() {
+fn hips_or_else_cudas_variable_applies_on_top_of_rocrs() {
     let (rocr, hip, cuda) = (
         "ROCR_VISIBLE_DEVICES",
         "HIP_VISIBLE_DEVICES",
@@ -27,12 +27,20 @@ fn hips_variable_applies_on_top_of_rocrs_and_cudas_only_alone() {
     let check = |env: &[(&str, &str)], expected: &[usize]| {
         isolated(env, || assert_eq!(visible(), expected));
     };
-    check(&[(hip, " 3, 1,")], &[3, 1]);
-    check(&[(hip, "")], &[0, 1, 2, 3, 4, 5, 6, 7]);
+    check(&[(hip, "3,1,3,")], &[3, 1]);
+    check(&[(hip, "\"3,1\"")], &[3, 1]);
+    check(&[(hip, ""), (cuda, "1")], &[]);
+    check(&[(rocr, "4,5,6"), (cuda, "2")], &[2]);
     check(&[(rocr, "4,5,6"), (hip, "2,3")], &[2]);
     check(&[(cuda, "6")], &[6]);
     check(&[(rocr, "6,7"), (cuda, "6,7")], &[0, 1]);
     check(&[(hip, "1"), (cuda, "2")], &[1]);
+    isolated(&[(cuda, "")], || {
+        assert_error(Device::open(0), NoDevice, &[cuda, "an empty list"]);
+    });
+    isolated(&[(hip, "0, 1")], || {
+        assert_error(Device::open(1), NoDevice, &[hip, "a space"]);
+    });
     isolated(&[(hip, "0-3")], || {
         assert!(visible().is_empty());
         assert_error(
