@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use hsa_object::CodeObject;
+use hsa_object::{CodeObject, Library};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Ok(code) = CodeObject::parse(bytes) else {
@@ -11,6 +11,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     assert_eq!(code.bytes(), bytes);
     for kernel in code.kernels() {
         assert!(kernel.kernarg_align().is_power_of_two());
+        assert_eq!(kernel.arg_types().len(), kernel.args().len());
         let explicit = kernel.args().iter().map(|arg| (arg.offset(), arg.size()));
         let hidden = kernel
             .hidden_args()
@@ -25,4 +26,5 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     }
     // A miss demangles every name.
     let _ = code.find_kernel("matmul<16>");
+    let _ = Library::from(code).find_variable("solver::tolerance@0");
 });

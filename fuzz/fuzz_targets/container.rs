@@ -13,6 +13,14 @@ libfuzzer_sys::fuzz_target!(|file: &[u8]| {
             assert!(code.version() <= 5 && isas.iter().any(|isa| code.target().runs_on(isa)));
         }
     });
+    if let Ok(library) = hsa_object::Library::select(file, &isas, 5) {
+        for number in 0..library.code_object_count() {
+            assert!(library.code_object(number).is_ok());
+        }
+        for kernel in library.kernels().take(8) {
+            let _ = library.find_kernel(kernel.name());
+        }
+    }
     let checked = hsa_object::check(file, &isas, 5);
     assert_eq!(
         selected.map_err(|error| error.kind()),

@@ -106,7 +106,8 @@ impl Clang {
         compiled: &mut Compiled,
     ) -> Result<(), Error> {
         let mut missing = Missing::probe(self.command_for(job, target));
-        if job.language == Language::Hip && !missing.hip_headers {
+        let has_own_headers = job.flags.iter().any(|flag| flag == "-nogpuinc");
+        if job.language == Language::Hip && !missing.hip_headers && !has_own_headers {
             missing.hip_headers = lacks_hip_header(self.command_for(job, target));
         }
         let rule = image.with_extension("d");

@@ -1,5 +1,7 @@
 //! Kernel arguments, explicit and hidden.
 
+use crate::Access;
+
 /// An argument that the caller of a kernel passes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Arg {
@@ -8,7 +10,8 @@ pub struct Arg {
     pub(crate) kind: ArgKind,
     pub(crate) name: Option<String>,
     pub(crate) type_name: Option<String>,
-    pub(crate) is_const: bool,
+    /// What the metadata alone says.
+    pub(crate) access: Access,
     pub(crate) pointee_align: Option<u32>,
 }
 
@@ -62,6 +65,7 @@ impl Arg {
     }
 
     /// Its type in the source, such as `float*`. OpenCL compilers record it; HIP's does not.
+    /// [`Kernel::arg_types`](crate::Kernel::arg_types) also knows those of C++ kernels.
     pub fn type_name(&self) -> Option<&str> {
         self.type_name.as_deref()
     }
@@ -69,7 +73,7 @@ impl Arg {
     /// Whether it points to memory that is declared constant, or that the compiler found the
     /// kernel only reads. `false` also stands for unknown.
     pub fn is_const(&self) -> bool {
-        self.is_const
+        self.access == Access::ReadOnly
     }
 
     /// The alignment of the block that an [`ArgKind::DynamicLds`] argument needs: a power of two.

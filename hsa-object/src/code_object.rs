@@ -3,22 +3,23 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::{Error, Image, Kernel, Result, TargetId, Variable, elf, find_kernel};
+use crate::names::Index;
+use crate::{Error, Image, Kernel, Result, TargetId, Variable, elf};
 
 /// ROCr reads ELF structures in place.
 const ALIGNMENT: usize = 16;
 
 /// An owned, aligned copy of a linked code object that ROCr's loader can safely read.
 ///
-/// Every offset, index and size that the loader follows has been checked, and each kernel's
-/// descriptor agrees with its metadata. Clones share the bytes.
+/// Every offset, index and size that the loader follows has been checked. Clones share the bytes.
 #[derive(Clone)]
 pub struct CodeObject(Arc<Inner>);
 
 struct Inner {
     storage: Vec<u8>,
     start: usize,
-    contents: elf::Contents,
+    contents: Arc<elf::Contents>,
+    kernel_names: Index,
 }
 
 impl CodeObject {
@@ -28,7 +29,7 @@ impl CodeObject {
         Image::new(bytes.into(), None, 0)?.to_code_object()
     }
 
-    pub(crate) fn new(bytes: &[u8], contents: elf::Contents) -> Result<Self> {
+    pub(crate) fn new(bytes: &[u8], contents: Arc<elf::Contents>) -> Result<Self> {
         let mut storage = Vec::<u8>::new();
         storage
             .try_reserve_exact(bytes.len() + ALIGNMENT)
@@ -40,7 +41,12 @@ impl CodeObject {
             storage,
             start,
             contents,
+            kernel_names: Index::default(),
         })))
+    }
+
+    pub(crate) fn contents(&self) -> &Arc<elf::Contents> {
+        &self.0.contents
     }
 
     /// The ELF file. Its address is the same for all clones, for as long as one lives.
@@ -73,14 +79,17 @@ impl CodeObject {
         &self.0.contents.variables
     }
 
-    /// The entries of `amdhsa.printf`, as the compiler wrote them.
+    /// The entries of `amdhsa.printf`, as the compiler wrote them, of all the object files that
+    /// were linked in. [`Kernel::printf_formats`] has those of one.
     pub fn printf_formats(&self) -> &[String] {
         &self.0.contents.printf_formats
     }
 
-    /// Looks a kernel up as [`find_kernel`] does.
+    /// Looks a kernel up as [`find_kernel`](crate::find_kernel) does.
     pub fn find_kernel(&self, name: &str) -> Result<&Kernel> {
-        find_kernel(self.kernels(), name)
+        let (kernels, index) = (self.kernels(), &self.0.kernel_names);
+        let kernel = index.find_one(kernels.len(), |at| &kernels[at], name)?;
+        kernel.check().map(|()| kernel)
     }
 }
 

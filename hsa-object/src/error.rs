@@ -27,14 +27,14 @@ pub enum ErrorKind {
     Unlinked,
     /// The file is past one of the [`limits`](crate::limits), or does not fit in memory.
     LimitExceeded,
-    /// No kernel has the name, or several have.
+    /// No kernel or variable has the name, or several have.
     NotFound,
 }
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl Display) -> Self {
         // Messages quote the file, whose text must not break the line or drive a terminal.
-        let message = message.to_string().replace(char::is_control, "\u{fffd}");
+        let message = message.to_string().replace(steers_text, "\u{fffd}");
         Self {
             kind,
             message: message.into(),
@@ -81,6 +81,11 @@ impl Display for Error {
 }
 
 impl std::error::Error for Error {}
+
+/// Control characters, and Unicode's line separators and changes of direction.
+fn steers_text(char: char) -> bool {
+    char.is_control() || matches!(char, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
 
 /// Returns [`Error::damaged`] unless the condition holds.
 macro_rules! require {

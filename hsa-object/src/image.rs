@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::fmt;
 
+use crate::container::Packed;
 use crate::format::{self, Format};
 use crate::{CodeObject, Error, ErrorKind, Kernel, Result, TargetId, elf, limits};
 
@@ -29,6 +30,7 @@ pub struct Image<'a> {
     kind: ImageKind,
     target: Option<TargetId>,
     version: Option<u8>,
+    packed: Option<Packed<'a>>,
 }
 
 impl<'a> Image<'a> {
@@ -62,7 +64,17 @@ impl<'a> Image<'a> {
             kind,
             target,
             version,
+            packed: None,
         })
+    }
+
+    pub(crate) fn expanded_from(self, packed: Option<Packed<'a>>) -> Self {
+        Self { packed, ..self }
+    }
+
+    /// Where it can be expanded from again.
+    pub(crate) fn packed(&self) -> Option<&Packed<'a>> {
+        self.packed.as_ref()
     }
 
     /// The image, decompressed.
@@ -106,7 +118,7 @@ impl<'a> Image<'a> {
 
     /// Validates the image and copies it.
     pub fn to_code_object(&self) -> Result<CodeObject> {
-        CodeObject::new(&self.bytes, self.validate()?)
+        CodeObject::new(&self.bytes, self.validate()?.into())
     }
 
     pub(crate) fn validate(&self) -> Result<elf::Contents> {

@@ -1,11 +1,15 @@
 //! What a launch needs to know about a kernel.
 
-use std::fmt;
-use std::sync::OnceLock;
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
 
-use cpp_demangle::{DemangleOptions, Symbol};
+use cpp_demangle::DemangleOptions;
 
-use crate::{Arg, HiddenArg};
+use crate::names::{demangle, split_outside_brackets};
+use crate::{Arg, ArgType, Error, HiddenArg, Result};
+
+/// The largest workgroup of any AMD GPU.
+pub(crate) const MAX_GROUP_SIZE: u32 = 1024;
 
 /// When a kernel is meant to run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -23,6 +27,7 @@ pub enum KernelKind {
 ///
 /// Its arguments lie inside [`kernarg_size`](Self::kernarg_size) and do not overlap. Assembly may
 /// come without metadata: such a kernel has one value argument, which is its whole kernarg segment.
+/// Where the metadata and the kernel's descriptor differ, sizes are the larger of the two.
 #[derive(Clone, Debug)]
 pub struct Kernel {
     pub(crate) name: String,
@@ -40,9 +45,56 @@ pub struct Kernel {
     pub(crate) required_group_size: Option<[u32; 3]>,
     pub(crate) uniform_groups: bool,
     pub(crate) uses_dynamic_stack: bool,
+    pub(crate) arg_types: OnceLock<Vec<ArgType>>,
+    pub(crate) unknown_hidden_arg: Option<String>,
+    pub(crate) printf_formats: Arc<[String]>,
+    pub(crate) defect: Option<Error>,
+    /// The address of its first instruction, counted from the start of the code object.
+    pub(crate) entry: u64,
+    /// Where its instructions lie in the file. Empty if that is not known.
+    pub(crate) code: Range<usize>,
 }
 
 impl Kernel {
+    /// A kernel without arguments, limits or needs.
+    pub(crate) fn new(name: String, symbol: String) -> Self {
+        Self {
+            name,
+            demangled: OnceLock::new(),
+            symbol,
+            kind: KernelKind::Normal,
+            args: Vec::new(),
+            hidden_args: Vec::new(),
+            kernarg_size: 0,
+            kernarg_align: 16,
+            group_segment_size: 0,
+            private_segment_size: 0,
+            max_group_size: MAX_GROUP_SIZE,
+            wave_size: 64,
+            required_group_size: None,
+            uniform_groups: false,
+            uses_dynamic_stack: false,
+            arg_types: OnceLock::new(),
+            unknown_hidden_arg: None,
+            printf_formats: Arc::default(),
+            defect: None,
+            entry: 0,
+            code: 0..0,
+        }
+    }
+
+    /// Says why it cannot be launched, if its description makes no sense. Such a kernel is listed
+    /// without arguments, and leaves the others of its file usable.
+    pub fn check(&self) -> Result<()> {
+        self.defect.clone().map_or(Ok(()), Err)
+    }
+
+    pub(crate) fn set_defect(&mut self, defect: Error) {
+        self.args.clear();
+        self.hidden_args.clear();
+        self.defect.get_or_insert(defect);
+    }
+
     /// Its name, mangled if it is a C++ function.
     pub fn name(&self) -> &str {
         &self.name
@@ -52,21 +104,15 @@ impl Kernel {
     pub fn demangled_name(&self) -> &str {
         let demangled = self
             .demangled
-            .get_or_init(|| self.demangle(&DemangleOptions::new()));
+            .get_or_init(|| demangle(&self.name, &DemangleOptions::new()));
         demangled.as_deref().unwrap_or(&self.name)
     }
 
-    pub(crate) fn demangle(&self, options: &DemangleOptions) -> Option<String> {
-        // A bare name such as `f` would otherwise be read as the type `float`.
-        if !self.name.starts_with("_Z") {
-            return None;
-        }
-        let mut text = BoundedText::default();
-        Symbol::new(&self.name)
-            .ok()?
-            .structured_demangle(&mut text, options)
-            .ok()?;
-        Some(text.0)
+    /// Its C++ name without the return type and parameters, such as `blas::scale<float>`, or else
+    /// its name.
+    pub fn qualified_name(&self) -> String {
+        let options = DemangleOptions::new().no_return_type().no_params();
+        demangle(&self.name, &options).unwrap_or_else(|| self.name.clone())
     }
 
     /// The symbol of its descriptor, by which ROCr knows it: usually the name and `.kd`.
@@ -84,9 +130,45 @@ impl Kernel {
         &self.args
     }
 
+    /// What is known of the type of each of its [`args`](Self::args).
+    pub fn arg_types(&self) -> &[ArgType] {
+        self.arg_types.get_or_init(|| {
+            let params = self.cxx_params().unwrap_or_default();
+            let names = split_outside_brackets(&params, ", ");
+            let is_matched = !params.is_empty() && names.len() == self.args.len();
+            let args = self.args.iter().enumerate();
+            args.map(|(index, arg)| ArgType::of(arg, is_matched.then(|| names[index])))
+                .collect()
+        })
+    }
+
+    /// The text between the parentheses of its C++ signature.
+    fn cxx_params(&self) -> Option<String> {
+        // Of a pack such as `const T*...`, the demangler qualifies only the last member.
+        let mut packs = self.name.split("Dp").skip(1);
+        if packs.any(|pattern| pattern.starts_with(['P', 'K', 'R', 'O', 'S', 'N'])) {
+            return None;
+        }
+        let signature = demangle(&self.name, &DemangleOptions::new().no_return_type())?;
+        let params = signature.strip_prefix(&self.qualified_name())?;
+        Some(params.strip_prefix('(')?.strip_suffix(')')?.to_owned())
+    }
+
     /// The arguments that the runtime fills in.
     pub fn hidden_args(&self) -> &[HiddenArg] {
         &self.hidden_args
+    }
+
+    /// What the metadata calls the first of those whose kind is
+    /// [`Unknown`](crate::HiddenKind::Unknown).
+    pub fn unknown_hidden_arg(&self) -> Option<&str> {
+        self.unknown_hidden_arg.as_deref()
+    }
+
+    /// The entries of `amdhsa.printf` of the object file that it was compiled in. Each OpenCL
+    /// object numbers its formats from 1, and linking does not renumber them.
+    pub fn printf_formats(&self) -> &Arc<[String]> {
+        &self.printf_formats
     }
 
     /// The bytes of all its arguments, hidden ones included.
@@ -142,19 +224,5 @@ impl Kernel {
     /// Whether it recurses or calls through pointers, so that the launch must size its stack.
     pub fn uses_dynamic_stack(&self) -> bool {
         self.uses_dynamic_stack
-    }
-}
-
-/// Substitutions let a short mangled name expand exponentially.
-#[derive(Default)]
-struct BoundedText(String);
-
-impl fmt::Write for BoundedText {
-    fn write_str(&mut self, text: &str) -> fmt::Result {
-        if self.0.len() + text.len() > 1 << 16 {
-            return Err(fmt::Error);
-        }
-        self.0.push_str(text);
-        Ok(())
     }
 }

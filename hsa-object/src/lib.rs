@@ -5,6 +5,7 @@
 //!
 //! - [`images`] lists what a file holds.
 //! - [`select`] chooses the images that suit a GPU, and returns them as [`CodeObject`]s.
+//! - [`Library`] holds the same choice, and finds kernels and variables in it by name.
 //!
 //! ROCr's loader trusts its input, so a `CodeObject` exists only once everything that the loader
 //! reads has been checked. The machine code itself is not checked. No input makes this crate
@@ -29,12 +30,15 @@ mod container;
 mod elf;
 mod error;
 mod format;
+mod identity;
 mod image;
 mod kernel;
+mod library;
 pub mod limits;
-mod lookup;
+mod names;
 mod select;
 mod target;
+mod types;
 mod variable;
 
 pub use argument::{Arg, ArgKind, HiddenArg, HiddenKind};
@@ -43,7 +47,9 @@ pub use container::images;
 pub use error::{Error, ErrorKind, Result};
 pub use image::{Image, ImageKind};
 pub use kernel::{Kernel, KernelKind};
-pub use lookup::find_kernel;
+pub use library::Library;
+pub use names::find_kernel;
 pub use select::{check, select, select_unlinked};
 pub use target::TargetId;
+pub use types::{Access, ArgType, Scalar};
 pub use variable::Variable;

@@ -3,6 +3,8 @@
 //! Sizes are compared as a file declares them, before anything is decompressed or allocated.
 //! Later releases may raise them.
 
+use std::fmt::Display;
+
 use crate::{Error, ErrorKind, Result};
 
 /// Bytes in one image. Compressed bundles are read an image at a time, so this also bounds memory.
@@ -20,10 +22,14 @@ pub const IMAGES: u64 = 100_000;
 pub const LOADED_BYTES: u64 = u32::MAX as u64 - 1;
 /// Levels of nesting in a code object's metadata. Compilers write five.
 pub const METADATA_DEPTH: u64 = 32;
-/// Bytes in one kernel's arguments.
-pub const KERNARG_BYTES: u64 = 1 << 20;
+/// Bytes of metadata in one code object. A kernel takes one to five KiB.
+pub const METADATA_BYTES: u64 = 128 << 20;
+/// Kernels, and printf formats, in one code object.
+pub const METADATA_ENTRIES: u64 = 1 << 20;
+/// Bytes in one kernel's arguments, hidden ones included.
+pub const KERNARG_BYTES: u64 = 128 << 10;
 
-pub(crate) fn enforce(what: &str, found: u64, limit: u64) -> Result<()> {
+pub(crate) fn enforce(what: impl Display, found: u64, limit: u64) -> Result<()> {
     if found <= limit {
         return Ok(());
     }

@@ -40,11 +40,11 @@ pub fn select_unlinked<'a>(
     Ok(unlinked)
 }
 
-fn map_linked<'a, T>(
+pub(crate) fn map_linked<'a, T>(
     file: &'a [u8],
     isas: &[TargetId],
     max_version: u8,
-    convert: impl Fn(&Image<'a>) -> Result<T>,
+    mut convert: impl FnMut(&Image<'a>) -> Result<T>,
 ) -> Result<Vec<T>> {
     let mut converted = Vec::new();
     let mut unlinked = None;
@@ -99,6 +99,8 @@ struct Rejected {
     wrong_version: Option<Error>,
     other_targets: BTreeSet<TargetId>,
     foreign: Option<Error>,
+    /// Whether one came without a container, and so perhaps from another compiler than HIP's.
+    bare: bool,
 }
 
 impl Rejected {
@@ -111,6 +113,7 @@ impl Rejected {
             && !isas.iter().any(|isa| target.runs_on(isa))
         {
             self.other_targets.insert(target.clone());
+            self.bare |= image.label().is_none();
             return false;
         }
         let Some(version) = image.version() else {
@@ -141,9 +144,14 @@ impl Rejected {
         let offered = list(self.other_targets.iter());
         let message = match isas.first() {
             Some(gpu) => format!(
-                "the file has code for {offered}, but the GPU needs {}; {}",
+                "the file has code for {offered}, but the GPU needs {}; {}{}",
                 list(isas.iter()),
-                remedy(&self.other_targets, gpu)
+                remedy(&self.other_targets, gpu),
+                if self.bare {
+                    other_compilers(gpu)
+                } else {
+                    String::new()
+                }
             ),
             None => {
                 format!("the file has code for {offered}, but the agent lists no ISA; choose a GPU")
@@ -177,4 +185,18 @@ fn remedy(offered: &BTreeSet<TargetId>, gpu: &TargetId) -> String {
     } else {
         compile
     }
+}
+
+/// Zig turns off each mode that is not named, where the others leave it open.
+fn other_compilers(gpu: &TargetId) -> String {
+    let processor = &gpu.processor;
+    let modes = [("+sramecc", gpu.sramecc), ("+xnack", gpu.xnack)];
+    let modes: String = modes
+        .into_iter()
+        .filter_map(|(name, mode)| mode?.then_some(name))
+        .collect();
+    format!(
+        " (for OpenCL or assembly that is -mcpu={processor}, for rustc -Ctarget-cpu={processor}, \
+         and for Zig -mcpu={processor}{modes})"
+    )
 }

@@ -57,7 +57,7 @@ pub use hsa::{self, Backend, Error, ErrorKind, Result};
 pub use hsa_object;
 pub use kernel::{
     Arg, Args, Arguments, Bool, Extent, Grid, Groups, In, InOut, InOutSlice, InSlice, Items,
-    Kernel, Local, Out, OutSlice, Param, SafeKernel, Signature, Untyped,
+    Kernel, Local, Out, OutSlice, Param, Reinterpret, SafeKernel, Signature, Untyped,
 };
 pub use memory::{Buffer, DevicePtr, HostBuffer, ReadGuard, Slice, SliceMut, WriteGuard};
 pub use module::Module;

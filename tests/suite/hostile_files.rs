@@ -75,8 +75,8 @@ fn assert_symbols_lie_inside(executable: &Executable, code: &CodeObject) {
     {
         let symbol = executable.kernel(kernel.symbol()).unwrap();
         assert!(inside(symbol.object(), 64));
-        assert_eq!(symbol.lds_size(), kernel.group_segment_size());
-        assert_eq!(symbol.scratch_size(), kernel.private_segment_size());
+        assert!(symbol.lds_size() <= kernel.group_segment_size());
+        assert!(symbol.scratch_size() <= kernel.private_segment_size());
     }
     for variable in code
         .variables()

@@ -199,7 +199,7 @@ fn arguments<'a>(kernel: &Kernel<Untyped>, placed: &'a mut [Placed]) -> Argument
                 [a] => arguments.value(a),
                 [a, b] => arguments.value([a, b]),
                 [a, b, c, d] => arguments.value([a, b, c, d]),
-                _ => arguments.value(bytemuck::pod_read_unaligned::<u64>(bytes)),
+                _ => arguments.value(bytemuck::pod_read_unaligned::<[u8; 8]>(bytes)),
             },
         };
     }

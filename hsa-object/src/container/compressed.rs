@@ -1,5 +1,6 @@
 //! Compressed offload bundles (CCOB), versions 1 to 3, expanded an image at a time.
 
+use std::borrow::Cow;
 use std::io::{self, Read};
 
 use flate2::bufread::ZlibDecoder;
@@ -14,7 +15,38 @@ use crate::{Error, Result, limits};
 
 const WHAT: &str = "a compressed bundle";
 
+/// An image that is still in its compressed bundle.
+#[derive(Clone)]
+pub(crate) struct Packed<'a> {
+    bundle: Cow<'a, [u8]>,
+    offset: u64,
+    size: u64,
+}
+
+impl Packed<'_> {
+    /// The bytes that it takes while compressed.
+    pub fn len(&self) -> usize {
+        self.bundle.len()
+    }
+
+    pub fn to_owned(&self) -> Packed<'static> {
+        Packed {
+            bundle: self.bundle.to_vec().into(),
+            offset: self.offset,
+            size: self.size,
+        }
+    }
+
+    pub fn expand(&self) -> Result<Vec<u8>> {
+        let mut stream = CompressedBundle::open(&self.bundle, &mut 0)?.stream;
+        stream.skip_to(self.offset)?;
+        stream.bytes(self.size)
+    }
+}
+
 pub(super) struct CompressedBundle<'a> {
+    /// From its first byte to the end of its section.
+    bytes: &'a [u8],
     stream: Fields<Decoder<'a>>,
     slots: std::vec::IntoIter<Slot>,
     size: u64,
@@ -68,6 +100,7 @@ impl<'a> CompressedBundle<'a> {
             "{padding} of a compressed bundle's bytes belong to no entry"
         );
         Ok(Self {
+            bytes,
             stream,
             slots: slots.into_iter(),
             size,
@@ -84,6 +117,15 @@ impl<'a> CompressedBundle<'a> {
             label: Some(id),
             bytes: self.stream.bytes(size)?.into(),
         }))
+    }
+
+    /// The entry of `size` bytes that has just been read, if the bundle says where it ends.
+    pub fn last_entry(&self, size: usize) -> Option<Packed<'a>> {
+        Some(Packed {
+            bundle: self.bytes[..self.bytes.len() - self.rest?.len()].into(),
+            offset: self.stream.position - size as u64,
+            size: size as u64,
+        })
     }
 
     /// Checks that the stream ends where its header says, and returns what follows the bundle.

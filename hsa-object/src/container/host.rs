@@ -35,6 +35,7 @@ pub(super) fn device_sections(file: &[u8]) -> Result<Vec<Section<'_>>> {
 
     let mut sections = Vec::new();
     let mut used = 0;
+    let mut offloaded_by_gcc = false;
     for section in table {
         let name = names
             .get(section.sh_name(LE) as usize..)
@@ -43,6 +44,7 @@ pub(super) fn device_sections(file: &[u8]) -> Result<Vec<Section<'_>>> {
             .split(|&byte| byte == 0)
             .next()
             .unwrap_or_default();
+        offloaded_by_gcc |= name.starts_with(b".gnu.offload_");
         // An object built with -fgpu-rdc has a section for each entry of its bundle.
         let label = name
             .strip_prefix(BUNDLE_MAGIC)
@@ -67,6 +69,12 @@ pub(super) fn device_sections(file: &[u8]) -> Result<Vec<Section<'_>>> {
             Some(_) => Section::Image(label, bytes),
             None => Section::Containers(bytes),
         });
+    }
+    if sections.is_empty() && offloaded_by_gcc {
+        return Err(Error::unsupported(
+            "the file is a host program, library or object that GCC built for offloading, whose GPU code only libgomp can run; \
+             run the program itself, or build it with `clang -fopenmp --offload-arch=GPU`",
+        ));
     }
     if sections.is_empty() {
         return Err(format::refusal(file));

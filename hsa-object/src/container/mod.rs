@@ -11,6 +11,7 @@ use std::collections::HashSet;
 use std::iter;
 
 use self::compressed::CompressedBundle;
+pub(crate) use self::compressed::Packed;
 use self::host::Section;
 use crate::format::{self, Format};
 use crate::{Error, Image, Result, limits};
@@ -87,7 +88,13 @@ impl<'a> Walk<'a> {
                 self.images += 1;
                 limits::enforce("the number of images", self.images, limits::IMAGES)?;
                 let bundle = self.bundles.place(label.as_deref());
-                return Image::new(bytes, label, bundle).map(Some);
+                let packed = match &self.open {
+                    Open::Compressed(bundle) => bundle.last_entry(bytes.len()),
+                    Open::Plain(_) => None,
+                };
+                return Ok(Some(
+                    Image::new(bytes, label, bundle)?.expanded_from(packed),
+                ));
             }
             if self.open_next()? {
                 continue;

@@ -1,12 +1,11 @@
-//! Kernel descriptors: what the GPU reads at a launch, held against what the metadata says.
+//! Kernel descriptors: what the GPU reads at a launch, joined with what the metadata says.
 
 use std::collections::BTreeMap;
-use std::sync::OnceLock;
 
 use super::layout::Layout;
-use super::metadata::MAX_GROUP_SIZE;
+use super::symbols::Exports;
 use crate::error::require;
-use crate::{Arg, ArgKind, Error, ErrorKind, Kernel, KernelKind, Result, limits};
+use crate::{Access, Arg, ArgKind, Error, ErrorKind, Kernel, Result, limits};
 
 pub(super) const SIZE: u64 = 64;
 const CODE_ALIGNMENT: u64 = 256;
@@ -17,142 +16,102 @@ const USES_DYNAMIC_STACK: u64 = 1 << 11;
 pub(super) fn exported_kernels(
     layout: &Layout,
     described: Vec<Kernel>,
-    exported: &BTreeMap<String, (u64, &[u8])>,
-) -> Result<Vec<Kernel>> {
-    let mut descriptors = BTreeMap::new();
-    for (symbol, &(address, bytes)) in exported {
-        descriptors.insert(
-            symbol.as_str(),
-            Descriptor::read(layout, symbol, address, bytes)?,
-        );
-    }
-    let mut kernels = Vec::new();
+    exports: &Exports,
+) -> Vec<Kernel> {
+    let descriptors = exports.descriptors.iter();
+    let mut descriptors: BTreeMap<_, _> = descriptors
+        .map(|(symbol, &(address, bytes))| (symbol.as_str(), Descriptor { address, bytes }))
+        .collect();
     // The rest describes kernels that the linker hid or dropped, or repeats a weak one.
-    for mut kernel in described {
-        if let Some(descriptor) = descriptors.remove(kernel.symbol()) {
-            descriptor.check_against(&kernel)?;
-            kernel.uses_dynamic_stack |= descriptor.uses_dynamic_stack;
-            kernels.push(kernel);
-        }
+    let mut pairs: Vec<_> = described
+        .into_iter()
+        .filter_map(|kernel| Some((descriptors.remove(kernel.symbol())?, kernel)))
+        .collect();
+    for (symbol, descriptor) in descriptors {
+        pairs.push((descriptor, descriptor.undescribed_kernel(symbol)));
     }
-    kernels.extend(
-        descriptors
-            .iter()
-            .map(|(symbol, descriptor)| descriptor.to_kernel(symbol)),
-    );
-    Ok(kernels)
+    let mut code_budget = layout.file.len();
+    let kernels = pairs.into_iter().map(|(descriptor, mut kernel)| {
+        if let Err(defect) = descriptor.apply(layout, &mut kernel) {
+            kernel.set_defect(defect);
+        }
+        let size = exports.functions.get(&kernel.entry);
+        let code = size.and_then(|&size| layout.range_in_file(kernel.entry, size));
+        // Kernels that share code could make a small file take any time to compare.
+        kernel.code = code
+            .filter(|code| code.len() <= code_budget)
+            .unwrap_or_default();
+        code_budget -= kernel.code.len();
+        kernel
+    });
+    kernels.collect()
 }
 
-struct Descriptor {
-    group_segment_size: u32,
-    private_segment_size: u32,
+#[derive(Clone, Copy)]
+struct Descriptor<'a> {
+    address: u64,
+    bytes: &'a [u8],
+}
+
+impl Descriptor<'_> {
+    fn field(self, offset: usize, size: usize) -> u64 {
+        let bytes = self.bytes[offset..][..size].iter();
+        bytes.rfold(0, |value, &byte| value << 8 | u64::from(byte))
+    }
+
     /// Zero when assembly leaves it out.
-    kernarg_size: u32,
-    wave_size: u32,
-    uses_dynamic_stack: bool,
-}
+    fn kernarg_size(self) -> u32 {
+        self.field(8, 4) as u32
+    }
 
-impl Descriptor {
-    fn read(layout: &Layout, symbol: &str, address: u64, bytes: &[u8]) -> Result<Self> {
-        let field = |offset: usize, size: usize| {
-            bytes[offset..][..size]
-                .iter()
-                .rfold(0, |value, &byte| value << 8 | u64::from(byte))
-        };
-        let entry = address.wrapping_add(field(16, 8));
+    /// Gives `kernel` whichever needs are greater, its own or the descriptor's.
+    fn apply(self, layout: &Layout, kernel: &mut Kernel) -> Result<()> {
+        let properties = self.field(56, 2);
+        let is_wave32 = properties & ENABLE_WAVEFRONT_SIZE32 != 0;
+        kernel.wave_size = if is_wave32 { 32 } else { 64 };
+        kernel.uses_dynamic_stack |= properties & USES_DYNAMIC_STACK != 0;
+        kernel.group_segment_size = kernel.group_segment_size.max(self.field(0, 4) as u32);
+        kernel.private_segment_size = kernel.private_segment_size.max(self.field(4, 4) as u32);
+        kernel.entry = self.address.wrapping_add(self.field(16, 8));
+
+        let name = &kernel.name;
+        let what = format_args!("the size of the arguments of kernel {name}");
+        limits::enforce(what, self.kernarg_size().into(), limits::KERNARG_BYTES)?;
+        // Compilers round the descriptor's size up.
+        if self.kernarg_size() > kernel.kernarg_size.next_multiple_of(8) {
+            kernel.kernarg_size = self.kernarg_size();
+        }
+        let segment = layout.segment_at(kernel.entry, 4);
         require!(
-            layout
-                .segment_at(entry, 4)
-                .is_some_and(|segment| segment.executable),
-            "descriptor {symbol} does not point at code"
+            segment.is_some_and(|segment| segment.executable),
+            "the descriptor of kernel {name} does not point at code"
         );
-        if !address.is_multiple_of(SIZE) || entry % CODE_ALIGNMENT != 0 {
+        if !self.address.is_multiple_of(SIZE) || !kernel.entry.is_multiple_of(CODE_ALIGNMENT) {
             return Err(Error::new(
                 ErrorKind::Malformed,
                 format!(
-                    "kernel {symbol} is misaligned; its code needs `.p2align 8` and its descriptor `.p2align 6`"
+                    "kernel {name} is misaligned; its code needs `.p2align 8` and its descriptor `.p2align 6`"
                 ),
             ));
         }
-        limits::enforce(
-            "the size of a kernel's arguments",
-            field(8, 4),
-            limits::KERNARG_BYTES,
-        )?;
-        let properties = field(56, 2);
-        Ok(Self {
-            group_segment_size: field(0, 4) as u32,
-            private_segment_size: field(4, 4) as u32,
-            kernarg_size: field(8, 4) as u32,
-            wave_size: if properties & ENABLE_WAVEFRONT_SIZE32 != 0 {
-                32
-            } else {
-                64
-            },
-            uses_dynamic_stack: properties & USES_DYNAMIC_STACK != 0,
-        })
+        Ok(())
     }
 
-    fn check_against(&self, kernel: &Kernel) -> Result<()> {
-        // A smaller size in the descriptor is harmless: launches go by the metadata.
-        let kernarg_size = match self.kernarg_size <= kernel.kernarg_size.next_multiple_of(8) {
-            true => kernel.kernarg_size,
-            false => self.kernarg_size,
-        };
-        let fields = [
-            (
-                "LDS size",
-                self.group_segment_size,
-                kernel.group_segment_size,
-            ),
-            (
-                "scratch size",
-                self.private_segment_size,
-                kernel.private_segment_size,
-            ),
-            ("kernarg size", kernarg_size, kernel.kernarg_size),
-            ("wave size", self.wave_size, kernel.wave_size),
-        ];
-        match fields.into_iter().find(|(_, ours, theirs)| ours != theirs) {
-            None => Ok(()),
-            Some((field, ours, theirs)) => Err(Error::new(
-                ErrorKind::Malformed,
-                format!(
-                    "the {field} of kernel {} is {ours} in its descriptor but {theirs} in its metadata; \
-                     make them agree, or build the file again",
-                    kernel.name
-                ),
-            )),
-        }
-    }
-
-    /// All that is known of a kernel without metadata.
-    fn to_kernel(&self, symbol: &str) -> Kernel {
+    /// A kernel without metadata, whose one argument is its whole kernarg segment.
+    fn undescribed_kernel(self, symbol: &str) -> Kernel {
+        let name = symbol.strip_suffix(".kd").unwrap_or(symbol);
         let whole_segment = Arg {
             offset: 0,
-            size: self.kernarg_size,
+            size: self.kernarg_size(),
             kind: ArgKind::Value,
             name: None,
             type_name: None,
-            is_const: false,
+            access: Access::Unknown,
             pointee_align: None,
         };
         Kernel {
-            name: symbol.strip_suffix(".kd").unwrap_or(symbol).to_owned(),
-            demangled: OnceLock::new(),
-            symbol: symbol.to_owned(),
-            kind: KernelKind::Normal,
-            args: Vec::from_iter((self.kernarg_size > 0).then_some(whole_segment)),
-            hidden_args: Vec::new(),
-            kernarg_size: self.kernarg_size,
-            kernarg_align: 16,
-            group_segment_size: self.group_segment_size,
-            private_segment_size: self.private_segment_size,
-            max_group_size: MAX_GROUP_SIZE,
-            wave_size: self.wave_size,
-            required_group_size: None,
-            uniform_groups: false,
-            uses_dynamic_stack: self.uses_dynamic_stack,
+            args: Vec::from_iter((self.kernarg_size() > 0).then_some(whole_segment)),
+            ..Kernel::new(name.to_owned(), symbol.to_owned())
         }
     }
 }

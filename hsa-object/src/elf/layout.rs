@@ -1,6 +1,7 @@
 //! Sections and segments.
 
 use std::ffi::CStr;
+use std::ops::Range;
 
 use object::elf::{self, ProgramHeader64, SectionHeader64};
 use object::{LittleEndian as LE, Pod, ReadRef};
@@ -55,6 +56,8 @@ pub(super) struct Segment<'a> {
     pub address: u64,
     pub size: u64,
     pub executable: bool,
+    /// Where `bytes` start in the file.
+    offset: usize,
     pub bytes: &'a [u8],
 }
 
@@ -64,6 +67,8 @@ pub(super) struct Layout<'a> {
     /// The loadable segments, in rising order of address.
     pub segments: Vec<Segment<'a>>,
     pub loaded_size: u64,
+    /// The addresses of constants that hold pointers, which only the loader writes.
+    pub relocated_constants: Range<u64>,
     pub file: &'a [u8],
 }
 
@@ -107,7 +112,15 @@ impl<'a> Layout<'a> {
             .map_err(|()| Error::cut_short("the segment table"))?;
         let segments = segments(file, programs)?;
         let loaded_size = segments.last().map_or(0, |last| last.address + last.size);
+        let relro = programs
+            .iter()
+            .find(|header| header.p_type.get(LE) == elf::PT_GNU_RELRO);
+        let relocated_constants = relro.map_or(0..0, |header| {
+            let start = header.p_vaddr.get(LE);
+            start..start.saturating_add(header.p_memsz.get(LE))
+        });
         Ok(Self {
+            relocated_constants,
             sections,
             segments,
             loaded_size,
@@ -146,6 +159,14 @@ impl<'a> Layout<'a> {
             .partition_point(|segment| segment.address <= address);
         let segment = self.segments.get(after.checked_sub(1)?)?;
         ((address - segment.address).checked_add(size)? <= segment.size).then_some(segment)
+    }
+
+    /// Where the `size` bytes at `address` lie in the file, if they do.
+    pub fn range_in_file(&self, address: u64, size: u64) -> Option<Range<usize>> {
+        let segment = self.segment_at(address, size)?;
+        let start = (address - segment.address) as usize;
+        let end = start + size as usize;
+        (end <= segment.bytes.len()).then(|| segment.offset + start..segment.offset + end)
     }
 
     /// Checks what ROCr assumes of the tables beyond their bounds.
@@ -264,6 +285,7 @@ fn segments<'a>(file: &'a [u8], table: &[ProgramHeader64<LE>]) -> Result<Vec<Seg
             address,
             size,
             executable,
+            offset: header.p_offset.get(LE) as usize,
             bytes,
         });
     }

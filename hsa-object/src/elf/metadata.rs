@@ -1,20 +1,24 @@
 //! The MessagePack document that describes the kernels.
+//!
+//! HIP takes any number for any field, and compares none of them (`populateKernelMetaV3` in clr's
+//! `devkernel.cpp`), so hand-written metadata is often inexact. Where there is a safe value, that
+//! is taken. Where there is none, only that kernel is refused.
 
 use std::fmt;
-use std::sync::OnceLock;
+use std::sync::Arc;
 
 use serde::Deserialize;
-use serde::de::{self, Deserializer, Visitor};
+use serde::de::{self, Deserializer, SeqAccess, Visitor};
 
 use super::layout::Layout;
 use super::notes;
 use crate::error::require;
+use crate::kernel::MAX_GROUP_SIZE;
 use crate::{
-    Arg, ArgKind, Error, HiddenArg, HiddenKind, Kernel, KernelKind, Result, TargetId, limits,
+    Access, Arg, ArgKind, Error, HiddenArg, HiddenKind, Kernel, KernelKind, Result, TargetId,
+    limits,
 };
 
-/// The largest workgroup of any AMD GPU.
-pub(super) const MAX_GROUP_SIZE: u32 = 1024;
 const MAX_ALIGNMENT: u32 = 1 << 16;
 
 #[derive(Default)]
@@ -26,14 +30,26 @@ pub(super) struct Metadata {
 
 pub(super) fn read(layout: &Layout) -> Result<Metadata> {
     let mut metadata = Metadata::default();
-    for bytes in notes::metadata_documents(layout)? {
+    let documents = notes::metadata_documents(layout)?;
+    let size = documents.iter().map(|bytes| bytes.len() as u64).sum();
+    limits::enforce("the size of the metadata", size, limits::METADATA_BYTES)?;
+    for bytes in documents {
         let document = decode(bytes)?;
+        for count in [
+            metadata.kernels.len() + document.kernels.0.len(),
+            metadata.printf_formats.len() + document.printf.0.len(),
+        ] {
+            let what = "the number of kernels or printf formats";
+            limits::enforce(what, count as u64, limits::METADATA_ENTRIES)?;
+        }
         metadata.target = document.target.and_then(|target| target.0.parse().ok());
-        metadata
-            .printf_formats
-            .extend(document.printf.into_iter().map(|format| format.0));
-        for entry in document.kernels {
-            metadata.kernels.push(entry.into_kernel()?);
+        let formats: Arc<[String]> = document.printf.0.into_iter().map(|text| text.0).collect();
+        metadata.printf_formats.extend_from_slice(&formats);
+        for entry in document.kernels.0 {
+            metadata.kernels.push(Kernel {
+                printf_formats: formats.clone(),
+                ..entry.into_kernel()
+            });
         }
     }
     Ok(metadata)
@@ -61,9 +77,9 @@ fn decode(bytes: &[u8]) -> Result<Document> {
 #[derive(Deserialize)]
 struct Document {
     #[serde(rename = "amdhsa.kernels", default)]
-    kernels: Vec<KernelEntry>,
+    kernels: List<KernelEntry>,
     #[serde(rename = "amdhsa.printf", default)]
-    printf: Vec<Text>,
+    printf: List<Text>,
     #[serde(rename = "amdhsa.target")]
     target: Option<Text>,
 }
@@ -78,32 +94,32 @@ struct KernelEntry {
     kind: Option<Text>,
     #[serde(rename = ".args", default)]
     args: Vec<ArgEntry>,
-    #[serde(rename = ".kernarg_segment_size")]
-    kernarg_size: u32,
-    #[serde(rename = ".kernarg_segment_align")]
-    kernarg_align: u32,
-    #[serde(rename = ".group_segment_fixed_size")]
-    group_segment_size: u32,
-    #[serde(rename = ".private_segment_fixed_size")]
-    private_segment_size: u32,
-    #[serde(rename = ".wavefront_size")]
-    wave_size: u32,
-    #[serde(rename = ".max_flat_workgroup_size")]
-    max_group_size: Option<u32>,
+    #[serde(rename = ".kernarg_segment_size", default)]
+    kernarg_size: Number,
+    #[serde(rename = ".kernarg_segment_align", default)]
+    kernarg_align: Number,
+    #[serde(rename = ".group_segment_fixed_size", default)]
+    group_segment_size: Number,
+    #[serde(rename = ".private_segment_fixed_size", default)]
+    private_segment_size: Number,
+    #[serde(rename = ".wavefront_size", default)]
+    wave_size: Number,
+    #[serde(rename = ".max_flat_workgroup_size", default)]
+    max_group_size: Number,
     #[serde(rename = ".reqd_workgroup_size")]
-    required_group_size: Option<[u32; 3]>,
+    required_group_size: Option<Vec<Number>>,
     #[serde(rename = ".uniform_work_group_size", default)]
-    uniform_groups: Flag,
+    uniform_groups: Number,
     #[serde(rename = ".uses_dynamic_stack", default)]
-    uses_dynamic_stack: Flag,
+    uses_dynamic_stack: Number,
 }
 
 #[derive(Deserialize)]
 struct ArgEntry {
     #[serde(rename = ".offset")]
-    offset: u32,
+    offset: Number,
     #[serde(rename = ".size")]
-    size: u32,
+    size: Number,
     #[serde(rename = ".value_kind")]
     value_kind: Text,
     #[serde(rename = ".name")]
@@ -115,128 +131,152 @@ struct ArgEntry {
     #[serde(rename = ".actual_access")]
     actual_access: Option<Text>,
     #[serde(rename = ".is_const", default)]
-    is_const: Flag,
-    #[serde(rename = ".pointee_align")]
-    pointee_align: Option<u32>,
+    is_const: Number,
+    #[serde(rename = ".pointee_align", default)]
+    pointee_align: Number,
 }
 
 impl KernelEntry {
-    fn into_kernel(self) -> Result<Kernel> {
-        self.check()?;
-        let (mut args, mut hidden_args) = (Vec::new(), Vec::new());
-        for arg in self.args {
-            match HiddenKind::from_metadata(&arg.value_kind.0) {
-                Some(kind) => hidden_args.push(HiddenArg {
-                    offset: arg.offset,
-                    size: arg.size,
-                    kind,
-                }),
-                None => args.push(arg.into_explicit()),
-            }
-        }
-        Ok(Kernel {
-            name: self.name.0,
-            demangled: OnceLock::new(),
-            symbol: self.symbol.0,
+    fn into_kernel(self) -> Kernel {
+        let required_group_size = match self.required_group_size.as_deref() {
+            Some(&[x, y, z]) => Some([x.0, y.0, z.0]).filter(|size| !size.contains(&0)),
+            _ => None,
+        };
+        let mut kernel = Kernel {
             kind: match text(&self.kind) {
                 "init" => KernelKind::Init,
                 "fini" => KernelKind::Fini,
                 _ => KernelKind::Normal,
             },
-            args,
-            hidden_args,
-            kernarg_size: self.kernarg_size,
-            kernarg_align: self.kernarg_align,
-            group_segment_size: self.group_segment_size,
-            private_segment_size: self.private_segment_size,
-            max_group_size: self
-                .max_group_size
-                .filter(|&size| size > 0)
-                .unwrap_or(MAX_GROUP_SIZE),
-            wave_size: self.wave_size,
-            required_group_size: self.required_group_size.filter(|size| !size.contains(&0)),
-            uniform_groups: self.uniform_groups.0,
-            uses_dynamic_stack: self.uses_dynamic_stack.0,
-        })
-    }
-
-    fn check(&self) -> Result<()> {
-        let name = &self.name.0;
-        let is_alignment = |align: u32| align.is_power_of_two() && align <= MAX_ALIGNMENT;
-        limits::enforce(
-            "the size of a kernel's arguments",
-            self.kernarg_size.into(),
-            limits::KERNARG_BYTES,
-        )?;
-        require!(
-            is_alignment(self.kernarg_align),
-            "kernel {name} aligns its arguments to {}",
-            self.kernarg_align
-        );
-        require!(
-            matches!(self.wave_size, 32 | 64),
-            "kernel {name} has waves of {} lanes",
-            self.wave_size
-        );
-
-        let mut args: Vec<_> = self.args.iter().collect();
-        args.sort_by_key(|arg| (arg.offset, arg.size));
-        let mut end = 0;
-        for &ArgEntry {
-            offset,
-            size,
-            ref value_kind,
-            pointee_align,
-            ..
-        } in args
-        {
-            require!(
-                offset >= end,
-                "kernel {name} has overlapping arguments at offset {offset}"
-            );
-            end = offset.saturating_add(size);
-            require!(
-                end <= self.kernarg_size,
-                "kernel {name} has an argument outside its {} bytes of arguments",
-                self.kernarg_size
-            );
-            let size_fits = match (
-                HiddenKind::from_metadata(&value_kind.0),
-                ArgKind::from_metadata(&value_kind.0),
-            ) {
-                (Some(HiddenKind::None | HiddenKind::Unknown), _) => true,
-                (Some(_), _) => size <= 8,
-                (None, ArgKind::Buffer) => size == 8,
-                (None, ArgKind::DynamicLds) => matches!(size, 4 | 8),
-                (None, _) => true,
-            };
-            require!(
-                size_fits,
-                "kernel {name} has a {} argument of {size} bytes",
-                value_kind.0
-            );
-            require!(
-                pointee_align.is_none_or(is_alignment),
-                "kernel {name} has an argument with an impossible alignment"
-            );
+            group_segment_size: self.group_segment_size.0,
+            private_segment_size: self.private_segment_size.0,
+            max_group_size: match self.max_group_size.0 {
+                0 => MAX_GROUP_SIZE,
+                size => size.min(MAX_GROUP_SIZE),
+            },
+            wave_size: if self.wave_size.0 == 32 { 32 } else { 64 },
+            required_group_size,
+            uniform_groups: self.uniform_groups.0 != 0,
+            uses_dynamic_stack: self.uses_dynamic_stack.0 != 0,
+            ..Kernel::new(self.name.0, self.symbol.0)
+        };
+        let (size, align) = (self.kernarg_size.0, self.kernarg_align.0);
+        if let Err(defect) = lay_out(&mut kernel, self.args, size, align) {
+            kernel.set_defect(defect);
         }
-        Ok(())
+        kernel
     }
 }
 
+/// Gives `kernel` its arguments, and a segment that holds them all.
+fn lay_out(kernel: &mut Kernel, args: Vec<ArgEntry>, size: u32, align: u32) -> Result<()> {
+    let name = &kernel.name;
+    let mut extents = Vec::new();
+    let mut size = u64::from(size);
+    for arg in args {
+        let (start, len) = (arg.offset.0, arg.size.0);
+        size = size.max(u64::from(start) + u64::from(len));
+        let hidden = HiddenKind::from_metadata(&arg.value_kind.0);
+        // Padding is never written, so it may overlap anything.
+        if len > 0 && hidden != Some(HiddenKind::None) {
+            extents.push((start, start.saturating_add(len)));
+        }
+        match hidden {
+            Some(kind) => {
+                if kind == HiddenKind::Unknown {
+                    kernel.unknown_hidden_arg.get_or_insert(arg.value_kind.0);
+                }
+                kernel.hidden_args.push(HiddenArg {
+                    offset: start,
+                    size: match kind {
+                        HiddenKind::None | HiddenKind::Unknown => len,
+                        _ => len.min(8),
+                    },
+                    kind,
+                });
+            }
+            None => kernel.args.push(arg.into_explicit(name)?),
+        }
+    }
+    let what = format_args!("the size of the arguments of kernel {name}");
+    limits::enforce(what, size, limits::KERNARG_BYTES)?;
+    extents.sort_unstable();
+    for pair in extents.windows(2) {
+        let ((_, end), (start, _)) = (pair[0], pair[1]);
+        require!(
+            start >= end,
+            "kernel {name} has overlapping arguments at offset {start}"
+        );
+    }
+    kernel.kernarg_align = alignment(name, align)?.unwrap_or(kernel.kernarg_align);
+    kernel.kernarg_size = size as u32;
+    Ok(())
+}
+
+/// The power of two that is at least `align`, unless that is left out.
+fn alignment(kernel: &str, align: u32) -> Result<Option<u32>> {
+    require!(
+        align <= MAX_ALIGNMENT,
+        "kernel {kernel} aligns an argument to {align}"
+    );
+    Ok((align > 0).then(|| align.next_power_of_two()))
+}
+
 impl ArgEntry {
-    fn into_explicit(self) -> Arg {
-        Arg {
-            offset: self.offset,
-            size: self.size,
-            kind: ArgKind::from_metadata(&self.value_kind.0),
-            is_const: self.is_const.0
-                || text(&self.address_space) == "constant"
-                || text(&self.actual_access) == "read_only",
+    fn into_explicit(self, kernel: &str) -> Result<Arg> {
+        let (kind, size) = (ArgKind::from_metadata(&self.value_kind.0), self.size.0);
+        let is_declared_const = self.is_const.0 != 0 || text(&self.address_space) == "constant";
+        Ok(Arg {
+            offset: self.offset.0,
+            size,
+            // What cannot hold an address can still be passed as so many bytes.
+            kind: match (kind, size) {
+                (ArgKind::Buffer, 8) | (ArgKind::DynamicLds, 4 | 8) | (ArgKind::Other, _) => kind,
+                _ => ArgKind::Value,
+            },
+            access: match text(&self.actual_access) {
+                "write_only" => Access::WriteOnly,
+                "read_only" => Access::ReadOnly,
+                _ if is_declared_const => Access::ReadOnly,
+                _ => Access::Unknown,
+            },
             name: self.name.map(|name| name.0),
             type_name: self.type_name.map(|name| name.0),
-            pointee_align: self.pointee_align,
+            pointee_align: alignment(kernel, self.pointee_align.0)?,
+        })
+    }
+}
+
+/// A list, of which no more is kept than shows that it is over the limit. An entry may take one
+/// byte in the file and dozens in memory.
+struct List<T>(Vec<T>);
+
+impl<T> Default for List<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for List<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_seq(Self::default())
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Visitor<'de> for List<T> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a list")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut entries: A) -> Result<Self, A::Error> {
+        while let Some(entry) = entries.next_element()? {
+            if self.0.len() as u64 <= limits::METADATA_ENTRIES {
+                self.0.push(entry);
+            }
         }
+        Ok(self)
     }
 }
 
@@ -267,30 +307,52 @@ impl Visitor<'_> for Text {
     fn visit_bytes<E: de::Error>(self, bytes: &[u8]) -> Result<Self, E> {
         self.visit_str(&String::from_utf8_lossy(bytes))
     }
-}
 
-/// LLVM writes some flags as booleans and others as integers.
-#[derive(Default)]
-struct Flag(bool);
-
-impl<'de> Deserialize<'de> for Flag {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(Flag(false))
-    }
-}
-
-impl Visitor<'_> for Flag {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("a boolean")
-    }
-
+    // In assembly the metadata is YAML, where a name such as `n` or `y` is a boolean.
     fn visit_bool<E: de::Error>(self, value: bool) -> Result<Self, E> {
-        Ok(Self(value))
+        Ok(Self(value.to_string()))
     }
 
     fn visit_u64<E: de::Error>(self, value: u64) -> Result<Self, E> {
-        Ok(Self(value != 0))
+        Ok(Self(value.to_string()))
+    }
+}
+
+/// A count or a flag. LLVM writes some flags as booleans and others as integers, and HIP also takes
+/// digits in a string. One that is left out is 0, and one that is out of range is `u32::MAX`.
+#[derive(Clone, Copy, Default)]
+struct Number(u32);
+
+impl<'de> Deserialize<'de> for Number {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Self::default())
+    }
+}
+
+impl Visitor<'_> for Number {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a number")
+    }
+
+    fn visit_bool<E: de::Error>(self, value: bool) -> Result<Self, E> {
+        Ok(Self(value.into()))
+    }
+
+    fn visit_u64<E: de::Error>(self, value: u64) -> Result<Self, E> {
+        Ok(Self(value.try_into().unwrap_or(u32::MAX)))
+    }
+
+    fn visit_i64<E: de::Error>(self, value: i64) -> Result<Self, E> {
+        self.visit_u64(value as u64)
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Self, E> {
+        match text.trim() {
+            "false" => self.visit_bool(false),
+            "true" => self.visit_bool(true),
+            digits => self.visit_u64(digits.parse().unwrap_or(u64::MAX)),
+        }
     }
 }

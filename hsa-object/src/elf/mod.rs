@@ -36,13 +36,16 @@ pub(crate) fn validate(bytes: &[u8]) -> Result<Contents> {
     let layout = Layout::read(bytes)?;
     layout.check_loadable()?;
     let metadata = metadata::read(&layout)?;
-    let exports = symbols::exports(&layout)?;
-    relocations::check(&layout)?;
+    let mut exports = symbols::exports(&layout)?;
+    let pointers = relocations::check(&layout)?;
+    for variable in &mut exports.variables {
+        variable.points_to = pointers.get(&variable.address).copied();
+    }
     Ok(Contents {
         version: header.version,
         target,
         loaded_size: layout.loaded_size,
-        kernels: descriptor::exported_kernels(&layout, metadata.kernels, &exports.descriptors)?,
+        kernels: descriptor::exported_kernels(&layout, metadata.kernels, &exports),
         variables: exports.variables,
         printf_formats: metadata.printf_formats,
     })

@@ -1,5 +1,7 @@
 //! Dynamic relocations, which ROCr applies with no check of index or address.
 
+use std::collections::BTreeMap;
+
 use object::LittleEndian as LE;
 use object::elf::{self, Rela64};
 
@@ -14,7 +16,9 @@ const ABS64: u32 = 3;
 const ABS32: u32 = 6;
 const RELATIVE64: u32 = 13;
 
-pub(super) fn check(layout: &Layout) -> Result<()> {
+/// Returns the pointers that loading fills in: for the address of each, the address that it holds.
+pub(super) fn check(layout: &Layout) -> Result<BTreeMap<u64, u64>> {
+    let mut pointers = BTreeMap::new();
     let mut ignored = layout
         .sections_of(elf::SHT_REL)
         .chain(layout.sections_of(elf::SHT_RELR));
@@ -31,14 +35,17 @@ pub(super) fn check(layout: &Layout) -> Result<()> {
             layout.section(section.info)?;
             continue;
         }
-        relocations
-            .iter()
-            .try_for_each(|relocation| check_one(layout, &table, relocation))?;
+        for relocation in relocations {
+            if let Some(target) = check_one(layout, &table, relocation)? {
+                pointers.insert(relocation.r_offset.get(LE), target);
+            }
+        }
     }
-    Ok(())
+    Ok(pointers)
 }
 
-fn check_one(layout: &Layout, table: &Table, relocation: &Rela64<LE>) -> Result<()> {
+/// Returns the address that the relocation stores, if it stores a whole one.
+fn check_one(layout: &Layout, table: &Table, relocation: &Rela64<LE>) -> Result<Option<u64>> {
     let kind = relocation.r_type(LE, false);
     let width = match kind {
         ABS32_LO | ABS32_HI | ABS32 => 4,
@@ -69,5 +76,10 @@ fn check_one(layout: &Layout, table: &Table, relocation: &Rela64<LE>) -> Result<
     if kind != RELATIVE64 && (!has_address || symbol.st_shndx.get(LE) == elf::SHN_UNDEF) {
         return Err(symbols::undefined(table.names.get(symbol.st_name.get(LE))?));
     }
-    Ok(())
+    let addend = relocation.r_addend.get(LE) as u64;
+    Ok(match kind {
+        RELATIVE64 => Some(addend),
+        ABS64 => Some(symbol.st_value.get(LE).wrapping_add(addend)),
+        _ => None,
+    })
 }

@@ -1,6 +1,7 @@
 //! Symbol tables.
 
 use std::collections::{BTreeMap, HashSet};
+use std::sync::OnceLock;
 
 use object::elf::{self, Sym64};
 use object::{LittleEndian as LE, ReadRef};
@@ -37,6 +38,8 @@ pub(super) struct Exports<'a> {
     /// The address and bytes of each kernel descriptor, by symbol.
     pub descriptors: BTreeMap<String, (u64, &'a [u8])>,
     pub variables: Vec<Variable>,
+    /// The size of each function, by its address.
+    pub functions: BTreeMap<u64, u64>,
 }
 
 pub(super) fn exports<'a>(layout: &Layout<'a>) -> Result<Exports<'a>> {
@@ -72,6 +75,10 @@ fn exports_of<'a>(layout: &Layout<'a>, table: Table<'a>) -> Result<Exports<'a>> 
             symbol.st_type() != STT_AMDGPU_HSA_KERNEL,
             "it has a kernel symbol of code object v2"
         );
+        if symbol.st_type() == elf::STT_FUNC {
+            let (address, size) = (symbol.st_value.get(LE), symbol.st_size.get(LE));
+            exports.functions.insert(address, size);
+        }
         if symbol.st_bind() == elf::STB_LOCAL
             || !matches!(symbol.st_type(), elf::STT_OBJECT | elf::STT_COMMON)
         {
@@ -126,10 +133,17 @@ fn exports_of<'a>(layout: &Layout<'a>, table: Table<'a>) -> Result<Exports<'a>> 
             })?;
             exports.descriptors.insert(name, (address, bytes));
         } else {
+            let in_writable_section = section.has(elf::SHF_WRITE);
             exports.variables.push(Variable {
                 name,
+                demangled: OnceLock::new(),
                 size: size as usize,
-                writable: section.has(elf::SHF_WRITE),
+                writable: in_writable_section && !layout.relocated_constants.contains(&address),
+                address,
+                constant: layout
+                    .range_in_file(address, size)
+                    .filter(|_| !in_writable_section),
+                points_to: None,
             });
         }
     }

@@ -1,6 +1,6 @@
 //! Each kind of damage that would take ROCr's loader out of bounds, or mislead a launch.
 
-use hsa_object::{CodeObject, ErrorKind, limits};
+use hsa_object::{ArgKind, CodeObject, ErrorKind, limits};
 use object::read::elf::{ElfFile64, FileHeader};
 use object::{LittleEndian as LE, Object, ObjectSection, ObjectSymbol};
 
@@ -42,7 +42,7 @@ impl Places<'_> {
 fn damaged_fields_are_refused() {
     let globals = file("globals.hsaco");
     let at = Places(ElfFile64::parse(&*globals).unwrap());
-    let (code_segment, descriptor) = (64 + 2 * 56, at.content_of(".rodata"));
+    let code_segment = 64 + 2 * 56;
     let cases = [
         (20, 4, 0, "byte order or version"),
         (32, 8, 1 << 20, "segment table"),
@@ -77,21 +77,6 @@ fn damaged_fields_are_refused() {
         (at.symbol("taps") + 6, 2, 0xfff1, "section 65521"),
         (at.symbol("taps") + 8, 8, 1 << 20, "symbol taps"),
         (at.symbol("taps") + 16, 8, 1 << 20, "symbol taps"),
-        (descriptor, 4, 64, "LDS size"),
-        (descriptor + 4, 4, 64, "scratch size"),
-        (descriptor + 8, 4, 64, "kernarg size"),
-        (descriptor + 16, 8, 0, "does not point at code"),
-        (descriptor + 16, 1, 0x44, "misaligned"),
-        (descriptor + 57, 1, 4, "wave size"),
-        (
-            at.value_after(".kernarg_segment_size"),
-            1,
-            27,
-            "argument outside",
-        ),
-        (at.value_after(".kernarg_segment_align"), 1, 6, "aligns"),
-        (at.value_after(".offset"), 1, 4, "overlapping"),
-        (at.value_after(".size"), 1, 4, "global_buffer argument of 4"),
         (
             at.value_after(".offset"),
             1,
@@ -118,6 +103,79 @@ fn damaged_fields_are_refused() {
         ErrorKind::LimitExceeded,
         &["loaded size"],
     );
+}
+
+#[test]
+fn inexact_metadata_takes_the_safe_value() {
+    let globals = file("globals.hsaco");
+    let at = Places(ElfFile64::parse(&*globals).unwrap());
+    let descriptor = at.content_of(".rodata");
+    let with = |offset, size, value| {
+        let code = CodeObject::parse(&patched(globals.clone(), offset, size, value)).unwrap();
+        code.find_kernel("globals").unwrap().clone()
+    };
+    assert_eq!(with(descriptor, 4, 64).group_segment_size(), 64);
+    assert_eq!(with(descriptor + 4, 4, 64).private_segment_size(), 64);
+    assert_eq!(with(descriptor + 8, 4, 64).kernarg_size(), 64);
+    assert_eq!(with(descriptor + 57, 1, 4).wave_size(), 32);
+    let field = |key, value| with(at.value_after(key), 1, value);
+    assert_eq!(
+        field(".group_segment_fixed_size", 96).group_segment_size(),
+        96
+    );
+    assert_eq!(field(".kernarg_segment_size", 5).kernarg_size(), 28);
+    assert_eq!(field(".kernarg_segment_align", 6).kernarg_align(), 8);
+    assert_eq!(field(".kernarg_segment_align", 0).kernarg_align(), 16);
+    assert_eq!(field(".wavefront_size", 0).wave_size(), 64);
+    assert_eq!(field(".size", 4).args()[0].kind(), ArgKind::Value);
+}
+
+#[test]
+fn a_kernel_that_makes_no_sense_leaves_the_others_usable() {
+    let names = file("formats/names.hsaco");
+    let at = Places(ElfFile64::parse(&*names).unwrap());
+    let descriptor = at.content_of(".rodata");
+    let too_large = limits::KERNARG_BYTES + 1;
+    for (offset, size, value, phrase) in [
+        (descriptor + 16, 8, 0, "does not point at code"),
+        (descriptor + 16, 1, 0x44, "misaligned"),
+        (descriptor + 8, 4, too_large, "over the limit of 131072"),
+        (at.value_after(".offset"), 1, 4, "overlapping"),
+    ] {
+        let code = CodeObject::parse(&patched(names.clone(), offset, size, value)).unwrap();
+        let kernels = code.kernels().iter();
+        let refusals = kernels.filter_map(|kernel| code.find_kernel(kernel.name()).err());
+        let refusals: Vec<_> = refusals.map(|error| error.to_string()).collect();
+        assert_eq!(code.kernels().len(), 8);
+        assert!(
+            matches!(&refusals[..], [only] if only.contains(phrase)),
+            "{phrase}: {refusals:?}"
+        );
+    }
+}
+
+#[test]
+fn metadata_has_limits_of_size_and_count() {
+    let globals = file("globals.hsaco");
+    let header = Places(ElfFile64::parse(&*globals).unwrap()).header_of(".note");
+    // The section is pointed at a new note at the end: {"amdhsa.printf": ["", "", ..]}.
+    let with_formats = |count: u64| {
+        let mut document = b"\x81\xadamdhsa.printf\xdd".to_vec();
+        document.extend((count as u32).to_be_bytes());
+        document.append(&mut vec![0xa0; count as usize]);
+        let head = [7, document.len() as u32, 32].map(u32::to_le_bytes);
+        let note = [&head.concat(), &b"AMDGPU\0\0"[..], &document].concat();
+        let bytes = patched(globals.clone(), header + 24, 8, globals.len() as u64);
+        let bytes = patched(bytes, header + 32, 8, note.len() as u64);
+        CodeObject::parse(&[bytes, note].concat())
+    };
+    assert_eq!(with_formats(1000).unwrap().printf_formats().len(), 1000);
+    for (count, phrase) in [
+        (limits::METADATA_ENTRIES + 1, "printf formats"),
+        (limits::METADATA_BYTES, "size of the metadata"),
+    ] {
+        assert_refused(with_formats(count), ErrorKind::LimitExceeded, &[phrase]);
+    }
 }
 
 #[test]

@@ -4,9 +4,11 @@
 mod containers;
 mod damage;
 mod kernels;
+mod libraries;
 mod mistakes;
 mod properties;
 mod targets;
+mod types;
 
 use std::fmt::Debug;
 use std::path::{Path, PathBuf};

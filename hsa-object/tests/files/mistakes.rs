@@ -1,6 +1,6 @@
 //! Each file that is handed over by mistake is named, with its remedy.
 
-use hsa_object::ErrorKind::{Malformed, Unlinked, Unsupported};
+use hsa_object::ErrorKind::{Malformed, NoMatchingTarget, Unlinked, Unsupported};
 use hsa_object::images;
 
 use crate::{assert_refused, file, patched, select};
@@ -65,6 +65,23 @@ fn code_that_rocr_cannot_load_is_named() {
         Unsupported,
         &["undefined symbol missing"],
     );
+}
+
+#[test]
+fn the_remedy_fits_the_compiler() {
+    // Zig's default: gfx906, with SRAM ECC and XNACK off.
+    let by_zig = patched(file("saxpy.hsaco"), 48, 4, 0xa2f);
+    assert_refused(
+        select(&by_zig),
+        NoMatchingTarget,
+        &["gfx906:sramecc-:xnack-", "Zig -mcpu=gfx90a+sramecc)"],
+    );
+
+    let mut by_gcc = file("formats/openmp.host");
+    let (ours, theirs) = (b".llvm.offloading\0", b".gnu.offload_vars");
+    let name = by_gcc.windows(17).rposition(|name| name == ours).unwrap();
+    by_gcc[name..][..17].copy_from_slice(theirs);
+    assert_refused(select(&by_gcc), Unsupported, &["GCC", "libgomp"]);
 }
 
 #[test]

@@ -8,6 +8,7 @@ use hsa::Result;
 use smallvec::SmallVec;
 
 use super::params::{Shape, Shapes};
+use super::types::Typed;
 use super::visit::{Sink, Visit};
 use super::{Local, signature};
 use crate::heap::Access;
@@ -24,6 +25,9 @@ impl Shapes for Untyped {
 }
 
 /// A list of arguments built at run time, and checked against the kernel's metadata at the launch.
+///
+/// Types are checked as [`Module::kernel`](crate::Module::kernel) checks them, except that `u8`
+/// stands for the bytes of any type.
 ///
 /// ```
 /// # use hsa_runtime::{Arguments, Buffer, Grid, Kernel, Result, Stream, Untyped};
@@ -69,7 +73,8 @@ impl<'a> Arguments<'a> {
 
     /// Adds a scalar or structure.
     pub fn value<T: Pod>(&mut self, value: T) -> &mut Self {
-        self.push(Shape::Value(size_of::<T>()), bytemuck::bytes_of(&value))
+        let shape = Shape::Value(size_of::<T>(), Typed::or_bytes_of::<T>());
+        self.push(shape, bytemuck::bytes_of(&value))
     }
 
     /// Adds the bytes of an argument of any kind. Only their size is checked.
@@ -81,22 +86,31 @@ impl<'a> Arguments<'a> {
     /// Adds a pointer that the runtime does not track.
     pub fn pointer(&mut self, pointer: DevicePtr) -> &mut Self {
         self.untracked = true;
-        self.push(Shape::Pointer, &pointer.address().to_le_bytes())
+        self.push(Shape::Pointer(Typed::ANY), &pointer.address().to_le_bytes())
     }
 
     /// Adds a pointer to elements that the kernel only reads.
     pub fn buffer<T: Pod>(&mut self, buffer: impl Into<Slice<'a, T>>) -> &mut Self {
-        self.point_to(buffer.into().view, Access::Read)
+        self.point_to::<T>(buffer.into().view, Access::Read)
     }
 
     /// Adds a pointer to elements that the kernel may write.
     pub fn buffer_mut<T: Pod>(&mut self, buffer: impl Into<SliceMut<'a, T>>) -> &mut Self {
-        self.point_to(buffer.into().0.view, Access::Update)
+        self.point_to::<T>(buffer.into().0.view, Access::Update)
     }
 
     /// Adds an OpenCL `local` pointer.
     pub fn local(&mut self, block: Local) -> &mut Self {
         self.slots.push((Shape::Local, Value::Local(block.0)));
+        self
+    }
+
+    /// Lets the argument that was added last fit whatever type the kernel's source declares, as
+    /// [`Reinterpret`](crate::Reinterpret) does.
+    pub fn reinterpret(&mut self) -> &mut Self {
+        if let Some((shape, _)) = self.slots.last_mut() {
+            *shape = shape.reinterpreted();
+        }
         self
     }
 
@@ -113,10 +127,11 @@ impl<'a> Arguments<'a> {
         self
     }
 
-    fn point_to(&mut self, view: View<'a>, access: Access) -> &mut Self {
+    fn point_to<T>(&mut self, view: View<'a>, access: Access) -> &mut Self {
         let address = view.address();
         self.views.push((view, access));
-        self.push(Shape::Pointer, &address.to_le_bytes())
+        let typed = Typed::or_bytes_of::<T>().read_only(matches!(access, Access::Read));
+        self.push(Shape::Pointer(typed), &address.to_le_bytes())
     }
 
     fn push(&mut self, shape: Shape, bytes: &[u8]) -> &mut Self {

@@ -7,6 +7,7 @@ mod image;
 mod params;
 mod plan;
 mod signature;
+mod types;
 mod visit;
 
 use std::fmt;
@@ -18,7 +19,8 @@ pub(crate) use hidden::QueueAddresses;
 use hsa::Result;
 pub(crate) use image::Image;
 pub use params::{
-    Arg, Args, Bool, In, InOut, InOutSlice, InSlice, Local, Out, OutSlice, Param, Signature,
+    Arg, Args, Bool, In, InOut, InOutSlice, InSlice, Local, Out, OutSlice, Param, Reinterpret,
+    Signature,
 };
 pub(crate) use plan::Plan;
 pub(crate) use visit::{Sink, Visit};

@@ -5,6 +5,7 @@ use std::marker::PhantomData;
 use bytemuck::Pod;
 use hsa::Result;
 
+use super::types::Typed;
 use super::visit::{Sink, Visit};
 use crate::heap::Access;
 use crate::memory::View;
@@ -13,15 +14,15 @@ use crate::{Buffer, DevicePtr, HostBuffer, Slice, SliceMut};
 pub(super) use sealed::{Shape, Shapes};
 
 pub(super) mod sealed {
-    use super::{Result, Sink, View};
+    use super::{Result, Sink, Typed, View};
 
     /// What a parameter must be in the kernel's metadata.
     #[derive(Clone, Copy, Debug)]
     pub enum Shape {
-        Value(usize),
-        Pointer,
+        Value(usize, Typed),
+        Pointer(Typed),
         /// A pointer and a 64-bit length.
-        Slice,
+        Slice(Typed),
         Local,
         /// Bytes for a parameter of any kind.
         Raw(usize),
@@ -49,7 +50,8 @@ pub(super) mod sealed {
 use sealed::{Put, Readable, Shaped, Writable};
 
 /// The type of one kernel parameter: any [`Pod`] by value, [`In`], [`Out`], [`InOut`],
-/// [`InSlice`], [`OutSlice`], [`InOutSlice`], [`DevicePtr`], [`Bool`] or [`Local`].
+/// [`InSlice`], [`OutSlice`], [`InOutSlice`], [`DevicePtr`], [`Bool`], [`Local`] or
+/// [`Reinterpret`].
 pub trait Param: Shaped {}
 impl<P: Shaped> Param for P {}
 
@@ -74,7 +76,7 @@ pub trait Args<S>: Visit<S> {}
 impl<S, A: Visit<S>> Args<S> for A {}
 
 impl<T: Pod> Shaped for T {
-    const SHAPE: Shape = Shape::Value(size_of::<T>());
+    const SHAPE: Shape = Shape::Value(size_of::<T>(), Typed::of::<T>());
 }
 
 impl<T: Pod> Put<T> for T {
@@ -85,7 +87,7 @@ impl<T: Pod> Put<T> for T {
 }
 
 impl Shaped for DevicePtr {
-    const SHAPE: Shape = Shape::Pointer;
+    const SHAPE: Shape = Shape::Pointer(Typed::ANY);
 }
 
 impl Put<DevicePtr> for DevicePtr {
@@ -102,7 +104,7 @@ impl Put<DevicePtr> for DevicePtr {
 pub struct Bool;
 
 impl Shaped for Bool {
-    const SHAPE: Shape = Shape::Value(1);
+    const SHAPE: Shape = Shape::Value(1, Typed::of::<bool>());
 }
 
 impl Put<Bool> for bool {
@@ -133,6 +135,26 @@ impl Put<Local> for Local {
     }
 }
 
+/// The parameter `P`, whatever type the kernel's source declares. Its kind and size are still
+/// checked, and it takes the same values as `P`.
+///
+/// `Reinterpret<In<u8>>` passes bytes for a `float*`, and `Reinterpret<u32>` the bits of a `float`.
+/// `Reinterpret<In<f32>>` fits a `float*` that lacks its `const`: the launch's promise then
+/// includes that the kernel does not write through it.
+#[derive(Debug)]
+pub struct Reinterpret<P>(PhantomData<P>);
+
+impl<P: Shaped> Shaped for Reinterpret<P> {
+    const SHAPE: Shape = P::SHAPE.reinterpreted();
+}
+
+impl<P, A: Put<P>> Put<Reinterpret<P>> for A {
+    #[inline(always)]
+    fn put<S: Sink>(&self, sink: &mut S) -> Result<(), S::Error> {
+        Put::<P>::put(self, sink)
+    }
+}
+
 macro_rules! buffer_params {
     ($($(#[$doc:meta])* $param:ident: $shape:ident, $access:ident, $bound:ident;)*) => {$(
         $(#[$doc])*
@@ -140,7 +162,8 @@ macro_rules! buffer_params {
         pub struct $param<T>(PhantomData<T>);
 
         impl<T: Pod> Shaped for $param<T> {
-            const SHAPE: Shape = Shape::$shape;
+            const SHAPE: Shape =
+                Shape::$shape(Typed::of::<T>().read_only(matches!(Access::$access, Access::Read)));
         }
 
         impl<T: Pod, V: $bound<T>> Put<$param<T>> for V {
@@ -149,7 +172,7 @@ macro_rules! buffer_params {
                 let view = self.view();
                 sink.uses(&view, Access::$access)?;
                 sink.value(&view.address().to_le_bytes())?;
-                if matches!(Shape::$shape, Shape::Slice) {
+                if matches!(<$param<T>>::SHAPE, Shape::Slice(_)) {
                     let len = view.len().checked_div(size_of::<T>()).unwrap_or(0);
                     sink.value(&(len as u64).to_le_bytes())?;
                 }

@@ -17,6 +17,8 @@ use crate::schedule::{KERNARG_ALIGN, MAX_KERNARG_SIZE, Owner};
 const MAX_WAVE_SCRATCH: usize = 8_387_584;
 /// Argument blocks lie in page-aligned memory.
 const MAX_KERNARG_ALIGN: usize = 4096;
+// `hsa_object` states the limit on arguments, and refuses a kernel that is over it.
+const _: () = assert!(hsa_object::limits::KERNARG_BYTES <= MAX_KERNARG_SIZE as u64);
 
 /// A kernel on a device, bound to a signature.
 pub(crate) struct Entry {
@@ -64,6 +66,7 @@ impl Plan {
         let refuse = |kind, reason: String| {
             Error::new(kind, format_args!("use kernel `{name}`"), reason).on(agent)
         };
+        (metadata.check()).map_err(|defect| Error::from(defect).on(agent))?;
         let mut slots = Vec::new();
         match shapes {
             None => slots.extend(metadata.args().iter().map(Slot::new)),
@@ -74,16 +77,18 @@ impl Plan {
             }
         }
         let hidden = HiddenLayout::new(metadata).map_err(|kind| {
-            let reason =
-                format!("it has a hidden argument of kind {kind:?}, which is not supplied");
-            refuse(ErrorKind::Unsupported, reason).remedy("build it as code object version 5")
+            let (name, remedy) = match metadata.unknown_hidden_arg() {
+                Some(name) => (name.into(), "update hsa-runtime, or use an older compiler"),
+                None => (format!("{kind:?}"), "compile it for gfx900 or a later GPU"),
+            };
+            let reason = format!("it has the hidden argument `{name}`, which is not supplied");
+            refuse(ErrorKind::Unsupported, reason).remedy(remedy)
         })?;
         let size = (metadata.kernarg_size() as usize).next_multiple_of(KERNARG_ALIGN);
         let align = KERNARG_ALIGN.max(metadata.kernarg_align() as usize);
-        if size > MAX_KERNARG_SIZE || align > MAX_KERNARG_ALIGN {
+        if align > MAX_KERNARG_ALIGN {
             let reason = format!(
-                "its arguments take {size} bytes aligned to {align}, and the limits are \
-                 {MAX_KERNARG_SIZE} and {MAX_KERNARG_ALIGN}"
+                "its arguments are aligned to {align}, and the limit is {MAX_KERNARG_ALIGN}"
             );
             return Err(refuse(ErrorKind::Unsupported, reason).remedy("pass them in a buffer"));
         }

@@ -1,8 +1,28 @@
 //! Checks parameters against a kernel's metadata.
 
-use hsa_object::{Arg, ArgKind, Kernel};
+use hsa_object::{Arg, ArgKind, ArgType, Kernel};
 
 use super::params::Shape;
+use super::types::Typed;
+
+impl Shape {
+    /// The same kind and size, fitting any type.
+    pub(super) const fn reinterpreted(self) -> Self {
+        match self {
+            Self::Value(size, _) => Self::Value(size, Typed::ANY),
+            Self::Pointer(_) => Self::Pointer(Typed::ANY),
+            Self::Slice(_) => Self::Slice(Typed::ANY),
+            other => other,
+        }
+    }
+
+    fn typed(self) -> Typed {
+        match self {
+            Self::Value(_, typed) | Self::Pointer(typed) | Self::Slice(typed) => typed,
+            _ => Typed::ANY,
+        }
+    }
+}
 
 /// Where one value goes in the argument block.
 #[derive(Clone, Copy)]
@@ -28,9 +48,10 @@ pub(super) fn fit(
     shapes: impl Iterator<Item = Shape> + Clone,
     mut found: impl FnMut(Slot),
 ) -> Result<(), String> {
-    let mut rest = kernel.args();
+    let (mut rest, types) = (kernel.args(), kernel.arg_types());
     let miscount = |given: usize| {
-        let listed: Vec<String> = kernel.args().iter().map(describe).collect();
+        let args = kernel.args().iter().zip(types);
+        let listed: Vec<_> = args.map(|(arg, ty)| describe(arg, ty)).collect();
         let (count, listed) = (listed.len(), listed.join(", "));
         let noun = if count == 1 { "argument" } else { "arguments" };
         format!("it takes {count} {noun} ({listed}), not {given}")
@@ -39,19 +60,20 @@ pub(super) fn fit(
         let is = |argument: &Arg, kind, size| {
             (argument.kind(), argument.size() as usize) == (kind, size)
         };
+        let position = types.len() - rest.len();
         let taken = match (shape, rest) {
             (_, []) => return Err(miscount(shapes.count())),
-            (Shape::Value(size), [next, ..]) if is(next, ArgKind::Value, size) => 1,
-            (Shape::Pointer, [next, ..]) if is(next, ArgKind::Buffer, 8) => 1,
+            (Shape::Value(size, _), [next, ..]) if is(next, ArgKind::Value, size) => 1,
+            (Shape::Pointer(_), [next, ..]) if is(next, ArgKind::Buffer, 8) => 1,
             (Shape::Local, [next, ..]) if is(next, ArgKind::DynamicLds, 4) => 1,
             (Shape::Raw(size), [next, ..]) if is(next, next.kind(), size) => 1,
-            (Shape::Slice, [pointer, len, ..])
+            (Shape::Slice(_), [pointer, len, ..])
                 if is(pointer, ArgKind::Buffer, 8) && is(len, ArgKind::Value, 8) =>
             {
                 2
             }
             // rustc may also pass a slice as one structure.
-            (Shape::Slice, [next, ..]) if is(next, ArgKind::Value, 16) => {
+            (Shape::Slice(_), [next, ..]) if is(next, ArgKind::Value, 16) => {
                 let slot = Slot::new(next);
                 found(slot);
                 found(Slot {
@@ -63,17 +85,21 @@ pub(super) fn fit(
             }
             (_, [next, ..]) => {
                 let given = match shape {
-                    Shape::Value(size) | Shape::Raw(size) => format!("a value of {size} bytes"),
-                    Shape::Pointer => "a pointer".into(),
-                    Shape::Slice => "a pointer with a 64-bit length".into(),
+                    Shape::Value(size, _) | Shape::Raw(size) => format!("a value of {size} bytes"),
+                    Shape::Pointer(_) => "a pointer".into(),
+                    Shape::Slice(_) => "a pointer with a 64-bit length".into(),
                     Shape::Local => "a block of LDS".into(),
                 };
                 return Err(format!(
                     "argument {index} is {}, and {given} was given",
-                    describe(next)
+                    describe(next, &types[position])
                 ));
             }
         };
+        shape.typed().check(&types[position]).map_err(|mismatch| {
+            let declared = describe(&rest[0], &types[position]);
+            format!("argument {index} is {declared}, and {mismatch}")
+        })?;
         rest[..taken].iter().map(Slot::new).for_each(&mut found);
         rest = &rest[taken..];
     }
@@ -83,18 +109,14 @@ pub(super) fn fit(
     }
 }
 
-fn describe(argument: &Arg) -> String {
+fn describe(argument: &Arg, declared: &ArgType) -> String {
     let kind = match argument.kind() {
         ArgKind::Value => format!("a value of {} bytes", argument.size()),
         ArgKind::Buffer => "a pointer".into(),
         ArgKind::DynamicLds => "a block of LDS".into(),
         _ => "an image, sampler or other object".into(),
     };
-    let source: Vec<&str> = argument
-        .type_name()
-        .into_iter()
-        .chain(argument.name())
-        .collect();
+    let source: Vec<&str> = declared.name().into_iter().chain(argument.name()).collect();
     match source[..] {
         [] => kind,
         _ => format!("{kind} `{}`", source.join(" ")),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hsa::{Error, Result};
-use hsa_object::{CodeObject, KernelKind, Variable};
+use hsa_object::{KernelKind, Library};
 use once_cell::sync::OnceCell;
 
 use crate::heap::{Backing, Block, Home};
@@ -19,8 +19,9 @@ const DROP_PATIENCE: Duration = Duration::from_secs(2);
 
 pub(super) struct Loaded {
     pub(super) device: Device,
+    pub(super) library: Library,
     /// A library has hundreds of code objects, so each is loaded when it is first needed.
-    parts: Vec<(CodeObject, OnceCell<Arc<Image>>)>,
+    images: Vec<OnceCell<Arc<Image>>>,
     destructors: Vec<Plan>,
 }
 
@@ -28,17 +29,15 @@ impl Loaded {
     /// # Safety
     ///
     /// The objects' constructors and destructors must be sound to run.
-    pub(super) unsafe fn new(device: &Device, objects: Vec<CodeObject>) -> Result<Arc<Self>> {
+    pub(super) unsafe fn new(device: &Device, library: Library) -> Result<Arc<Self>> {
         let mut loaded = Self {
             device: device.clone(),
-            parts: objects
-                .into_iter()
-                .map(|object| (object, OnceCell::new()))
-                .collect(),
+            images: vec![OnceCell::new(); library.code_object_count()],
+            library,
             destructors: Vec::new(),
         };
         loaded.image(0)?;
-        for part in 0..loaded.parts.len() {
+        for part in 0..loaded.images.len() {
             let (constructors, destructors) = (
                 loaded.plans(part, KernelKind::Init)?,
                 loaded.plans(part, KernelKind::Fini)?,
@@ -52,30 +51,12 @@ impl Loaded {
     }
 
     pub(super) fn image(&self, part: usize) -> Result<&Arc<Image>> {
-        let (object, image) = &self.parts[part];
-        image.get_or_try_init(|| Image::load(&self.device, object))
-    }
-
-    /// The kernels that users launch, each with the index of its code object.
-    pub(super) fn kernels(&self) -> impl Iterator<Item = (usize, &hsa_object::Kernel)> {
-        self.each(CodeObject::kernels)
-            .filter(|(_, kernel)| kernel.kind() == KernelKind::Normal)
-    }
-
-    pub(super) fn variables(&self) -> impl Iterator<Item = (usize, &Variable)> {
-        self.each(CodeObject::variables)
-    }
-
-    fn each<'a, T: 'a>(
-        &'a self,
-        list: fn(&CodeObject) -> &[T],
-    ) -> impl Iterator<Item = (usize, &'a T)> {
-        (self.parts.iter().enumerate())
-            .flat_map(move |(part, (object, _))| list(object).iter().map(move |item| (part, item)))
+        self.images[part]
+            .get_or_try_init(|| Image::load(&self.device, &self.library.code_object(part)?))
     }
 
     fn plans(&self, part: usize, kind: KernelKind) -> Result<Vec<Plan>> {
-        let kernels = self.parts[part].0.kernels().iter();
+        let kernels = self.library.kernels_of(part).iter();
         (kernels.filter(|kernel| kernel.kind() == kind))
             .map(|kernel| {
                 let image = self.image(part)?;
@@ -92,10 +73,7 @@ impl Loaded {
         let destructed = unsafe { run(&self.device, &destructors, deadline) }
             .map_err(|error| error.context("run a module's destructors"));
         drop(destructors);
-        let images = self
-            .parts
-            .drain(..)
-            .filter_map(|(_, image)| image.into_inner());
+        let images = self.images.drain(..).filter_map(OnceCell::into_inner);
         let closed = images.filter_map(Arc::into_inner).map(Image::close);
         Error::all(std::iter::once(destructed).chain(closed))
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 use hsa::{Error, ErrorKind, Result};
-use hsa_object::{KernelKind, TargetId};
+use hsa_object::{KernelKind, Library, TargetId};
 use loaded::Loaded;
 
 use crate::schedule::{Deadline, Owner, Until};
@@ -34,9 +34,12 @@ impl Device {
     /// refused: see [`load_with_constructors`](Self::load_with_constructors).
     #[doc(alias = "hipModuleLoadData")]
     pub fn load(&self, file: &[u8]) -> Result<Module> {
-        let objects = self.select(file)?;
-        let mut kernels = objects.iter().flat_map(|object| object.kernels());
-        if let Some(kernel) = kernels.find(|kernel| kernel.kind() != KernelKind::Normal) {
+        self.load_library(self.select(file)?)
+    }
+
+    pub(crate) fn load_library(&self, library: Library) -> Result<Module> {
+        let runs_unasked = |kernel: &&hsa_object::Kernel| kernel.kind() != KernelKind::Normal;
+        if let Some(kernel) = library.kernels().find(runs_unasked) {
             let reason = format!(
                 "its `{}` would run, which safe code must not",
                 kernel.name()
@@ -47,7 +50,7 @@ impl Device {
                 .remedy("use `Device::load_with_constructors`"));
         }
         // SAFETY: there is no constructor or destructor to run.
-        unsafe { Loaded::new(self, objects) }.map(Module)
+        unsafe { Loaded::new(self, library) }.map(Module)
     }
 
     /// Like [`load`](Self::load), but runs the code's constructors, and its destructors when it is
@@ -97,18 +100,18 @@ impl Device {
         outcome.map_err(|error| Error::from(error).on(self.agent()))
     }
 
-    fn select(&self, file: &[u8]) -> Result<Vec<hsa_object::CodeObject>> {
+    pub(crate) fn select(&self, file: &[u8]) -> Result<Library> {
         let (targets, version) = self.targets()?;
-        let objects = match hsa_object::select(file, &targets, version) {
+        let library = match Library::select(file, &targets, version) {
             Err(error) if error.kind() == hsa_object::ErrorKind::Unlinked => {
-                link::link(file, &targets, version).map(|object| vec![object])
+                link::link(file, &targets, version).map(Library::from)
             }
             outcome => outcome.map_err(Error::from),
         };
-        objects.map_err(|error| error.on(self.agent()))
+        library.map_err(|error| error.on(self.agent()))
     }
 
-    fn targets(&self) -> Result<(Vec<TargetId>, u8)> {
+    pub(crate) fn targets(&self) -> Result<(Vec<TargetId>, u8)> {
         self.hub().check()?;
         let isas = self.agent().isas()?;
         let targets = isas.iter().map(|isa| isa.target().clone()).collect();
@@ -124,24 +127,31 @@ impl Module {
 
     /// The metadata of its kernels.
     pub fn kernels(&self) -> impl Iterator<Item = &hsa_object::Kernel> {
-        self.0.kernels().map(|(_, kernel)| kernel)
+        let kernels = self.0.library.kernels();
+        kernels.filter(|kernel| kernel.kind() == KernelKind::Normal)
     }
 
-    /// Looks up a kernel by its symbol or an unambiguous C++ name, and checks the count, sizes and
-    /// kinds of the parameters `P` against its metadata.
+    /// Looks up a kernel by its symbol or an unambiguous C++ name, and checks the parameters `P`
+    /// against what the compiler recorded.
+    ///
+    /// Their count, sizes and kinds are always checked. For OpenCL C, and for C++ kernels that are
+    /// not `extern "C"`, so are their types: an integer for a float, a buffer of other elements and
+    /// [`In`](crate::In) for a pointer without `const` are refused. Signedness is free, and
+    /// [`Reinterpret`](crate::Reinterpret) lifts the check of one parameter.
+    ///
+    /// Where two source files of a library define the name differently, the error lists a name for
+    /// each, such as `fill@0` and `fill@1`.
     #[doc(alias = "hipModuleGetFunction")]
     pub fn kernel<P: Signature>(&self, name: &str) -> Result<Kernel<P>> {
         self.device().hub().check()?;
-        let found = hsa_object::find_kernel(self.kernels(), name);
-        let found = found.map_err(|error| Error::from(error).on(self.device().agent()))?;
-        let mut kernels = self.0.kernels();
-        let part = kernels.find_map(|(part, kernel)| std::ptr::eq(kernel, found).then_some(part));
-        let image = self.0.image(part.unwrap_or(0))?;
+        let found = self.0.library.find_kernel(name);
+        let (part, found) = found.map_err(|error| Error::from(error).on(self.device().agent()))?;
+        let image = self.0.image(part)?;
         loaded::plan::<P>(image, self.0.clone(), found).map(Kernel::new)
     }
 
     /// A device variable as a buffer, to upload to, download from or pass to a kernel. Its length
-    /// is the variable's size in elements.
+    /// is the variable's size in elements. It is named as a [kernel](Self::kernel) is.
     ///
     /// A kernel that names the variable itself does not show that in its arguments, so only its own
     /// stream and events order it against work on this buffer.
@@ -168,19 +178,9 @@ impl Module {
         let refuse = |kind, reason: String| {
             Error::new(kind, format_args!("find the variable `{name}`"), reason).on(device.agent())
         };
-        let mut variables = self.0.variables();
-        let Some((part, _)) = variables.find(|(_, variable)| variable.name() == name) else {
-            let names = self.0.variables().map(|(_, variable)| variable.name());
-            let names: Vec<&str> = names.take(20).collect();
-            let error = refuse(
-                ErrorKind::NotFound,
-                format!("the module's variables are {names:?}"),
-            );
-            return Err(
-                error.remedy("give it external linkage and protected or default visibility")
-            );
-        };
-        let symbol = self.0.image(part)?.executable.variable(name)?;
+        let (part, variable) = (self.0.library.find_variable(name))
+            .map_err(|error| refuse(ErrorKind::NotFound, error.to_string()))?;
+        let symbol = self.0.image(part)?.executable.variable(variable.name())?;
         let (address, size) = (symbol.address(), symbol.len());
         if size.checked_rem(size_of::<T>()) != Some(0)
             || !address.is_multiple_of(align_of::<T>() as u64)

@@ -1,17 +1,21 @@
 //! What a loaded code object brings to the services.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use hsa::{Executable, Result};
 use hsa_object::{CodeObject, HiddenKind, Kernel};
 use once_cell::sync::OnceCell;
+use parking_lot::Mutex;
 
 use super::printf_records::Formats;
 use super::rpc;
 
 /// Lives as long as its executable.
 pub(crate) struct Attachment {
-    pub(super) formats: Option<Arc<Formats>>,
+    object: CodeObject,
+    /// By the address of a kernel's own table, which the kernels of one object file share.
+    formats: Mutex<HashMap<usize, Arc<Formats>>>,
     /// An error here waits for a launch, so that the module's globals can still be read.
     pub(super) rpc_client: Option<Result<rpc::Client>>,
     pub(super) rpc_server: OnceCell<Arc<rpc::Server>>,
@@ -20,12 +24,33 @@ pub(crate) struct Attachment {
 impl Attachment {
     /// Notes what a newly loaded object may need. Nothing is made or written yet.
     pub(crate) fn new(executable: &Executable, object: &CodeObject) -> Self {
-        let formats = object.printf_formats();
         Self {
-            formats: (!formats.is_empty()).then(|| Arc::new(Formats::new(formats))),
+            object: object.clone(),
+            formats: Mutex::default(),
             rpc_client: rpc::Client::find(executable, object).transpose(),
             rpc_server: OnceCell::new(),
         }
+    }
+
+    /// The formats that the records of `kernel` refer to.
+    ///
+    /// Each OpenCL object file numbers its formats from 1, so those of the kernel's own file win.
+    /// The others of its language are for functions that it calls there.
+    pub(super) fn formats(&self, kernel: &Kernel) -> Arc<Formats> {
+        let own = kernel.printf_formats();
+        let is_hip = |entry: &String| entry.starts_with("0:0:");
+        let read = || {
+            let all = self.object.printf_formats().iter();
+            let others =
+                all.filter(|entry| own.first().is_none_or(|own| is_hip(own) == is_hip(entry)));
+            let entries: Vec<_> = others.chain(own.iter()).cloned().collect();
+            Arc::new(Formats::new(&entries))
+        };
+        let mut formats = self.formats.lock();
+        formats
+            .entry(own.as_ptr().addr())
+            .or_insert_with(read)
+            .clone()
     }
 
     /// Whether `kernel` asks for any service. Every kernel of an object that holds libc's client does.

@@ -186,7 +186,7 @@ impl Started {
         }
         // Last, since nothing may fail between the lease and the binding that returns it.
         if declares(kernel, HiddenKind::PrintfBuffer) {
-            let formats = attachment.formats.clone().unwrap_or_default();
+            let formats = attachment.formats(kernel);
             let (ticket, address) = self
                 .printf_buffers
                 .lease(&self.host.agent, queue, &formats)?;

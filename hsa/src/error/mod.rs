@@ -2,7 +2,7 @@
 
 mod status;
 
-use std::fmt::{self, Display};
+use std::fmt::{self, Display, Write};
 use std::sync::Arc;
 
 pub use status::Status;
@@ -66,7 +66,8 @@ pub enum ErrorKind {
 
 /// What was tried, on which device, why it failed and what to do, displayed as one line.
 ///
-/// Under Slurm or MPI the line starts with the host and the rank.
+/// Under Slurm or MPI the line starts with the host and the rank. Only a compiler's
+/// [diagnostics](Self::diagnostics) follow on lines of their own.
 ///
 /// ```
 /// use hsa::{Error, ErrorKind};
@@ -91,6 +92,7 @@ struct Details {
     status: Option<Status>,
     address: Option<u64>,
     others: Vec<Error>,
+    diagnostics: Option<String>,
 }
 
 impl Error {
@@ -106,6 +108,7 @@ impl Error {
             status: None,
             address: None,
             others: Vec::new(),
+            diagnostics: None,
         }))
     }
 
@@ -131,6 +134,17 @@ impl Error {
     #[must_use]
     pub fn note(self, note: impl Display) -> Self {
         self.edit(|error| error.reason = format!("{}; {note}", error.reason))
+    }
+
+    /// Attaches what a compiler printed.
+    #[must_use]
+    pub fn with_diagnostics(self, text: impl Display) -> Self {
+        self.edit(|error| error.diagnostics = Some(text.to_string()))
+    }
+
+    /// What a compiler printed, if one is behind the error.
+    pub fn diagnostics(&self) -> Option<&str> {
+        self.0.diagnostics.as_deref()
     }
 
     /// Runs `results` to its end, and reports every failure in one error of the first one's kind.
@@ -178,7 +192,7 @@ impl Error {
         self
     }
 
-    fn describe(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    fn describe(&self, f: &mut impl Write) -> fmt::Result {
         let error = &*self.0;
         write!(f, "cannot {}", error.steps.join(": cannot "))?;
         if let Some(device) = &error.device {
@@ -200,7 +214,29 @@ impl Display for Error {
         if let Some(place) = settings::place_in_job() {
             write!(f, "[{place}] ")?;
         }
-        self.describe(f)
+        self.describe(&mut OneLine(f))?;
+        for line in self.diagnostics().unwrap_or_default().lines() {
+            f.write_char('\n')?;
+            OneLine(f).write_str(line)?;
+        }
+        Ok(())
+    }
+}
+
+/// Escapes what would end the line or steer a terminal. Messages quote names from files.
+struct OneLine<'a, 'b>(&'a mut fmt::Formatter<'b>);
+
+impl Write for OneLine<'_, '_> {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        text.chars().try_for_each(|char| {
+            // Unicode's own line separators, and its changes of direction.
+            let reorders = matches!(char, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+            if reorders || char.is_control() && char != '\t' {
+                write!(self.0, "{}", char.escape_default())
+            } else {
+                self.0.write_char(char)
+            }
+        })
     }
 }
 
@@ -232,6 +268,13 @@ mod tests {
     #[test]
     fn a_result_is_one_word() {
         assert_eq!(size_of::<Result<()>>(), size_of::<usize>());
+    }
+
+    #[test]
+    fn names_from_files_stay_on_the_line() {
+        let error = Error::new(ErrorKind::Other, "use `a\nb`", "\x1b[31m\u{2028}");
+        let line = r"cannot use `a\nb`: \u{1b}[31m\u{2028}";
+        assert!(error.to_string().ends_with(line), "{error}");
     }
 
     #[test]

@@ -198,10 +198,10 @@ impl Case {
         for (operand, buffer) in self.operands.iter().zip(&mut buffers) {
             match (operand, buffer) {
                 (Operand::Value(bytes), _) if bytes.len() == 4 => {
-                    arguments.value(bytemuck::pod_read_unaligned::<u32>(bytes))
+                    arguments.value(bytemuck::pod_read_unaligned::<[u8; 4]>(bytes))
                 }
                 (Operand::Value(bytes), _) => {
-                    arguments.value(bytemuck::pod_read_unaligned::<u64>(bytes))
+                    arguments.value(bytemuck::pod_read_unaligned::<[u8; 8]>(bytes))
                 }
                 (Operand::Input(_), buffer) => arguments.buffer(Option::as_ref(buffer).unwrap()),
                 (Operand::Output { .. }, buffer) => arguments.buffer_mut(buffer.as_mut().unwrap()),

@@ -1,7 +1,9 @@
 //! Loading, globals, constructors and unloading.
 
-use hsa_runtime::ErrorKind::{InUse, IncompatibleCodeObject, InvalidArgument, NotFound};
-use hsa_runtime::{Grid, In, Out};
+use hsa_runtime::ErrorKind::{
+    InUse, IncompatibleCodeObject, InvalidArgument, NotFound, Unsupported,
+};
+use hsa_runtime::{Arguments, Grid, In, InOut, Out, Reinterpret, Untyped};
 use hsa_tests::{assert_error, isolated, kernel_file};
 
 use super::rig::{Rig, device, one};
@@ -136,5 +138,106 @@ fn compatibility_is_known_without_loading() {
         gpu.load(&other),
         IncompatibleCodeObject,
         &["gfx908", "gfx90a"],
+    );
+}
+
+#[test]
+fn types_and_constness_are_checked_where_they_were_recorded() {
+    let gpu = device(0);
+    let saxpy = gpu.load(&kernel_file("saxpy.hsaco")).unwrap();
+    assert_error(
+        saxpy.kernel::<(u32, i32, In<f32>, InOut<f32>)>("saxpy"),
+        InvalidArgument,
+        &["argument 1", "`float`", "i32", "Reinterpret"],
+    );
+    assert_error(
+        saxpy.kernel::<(u32, f32, In<u8>, InOut<f32>)>("saxpy"),
+        InvalidArgument,
+        &["argument 2", "u8"],
+    );
+    assert_error(
+        saxpy.kernel::<(u32, f32, In<f32>, In<f32>)>("saxpy"),
+        InvalidArgument,
+        &["argument 3", "write", "InOut"],
+    );
+    (saxpy.kernel::<(i32, [f32; 1], InOut<[f32; 4]>, Out<f32>)>("saxpy")).unwrap();
+
+    let cxx = gpu.load(&kernel_file("formats/types.hsaco")).unwrap();
+    cxx.kernel::<(In<i32>, Out<u32>)>("sum").unwrap();
+    for refused in [
+        cxx.kernel::<(In<f32>, Out<u32>)>("sum").map(drop),
+        cxx.kernel::<(In<u32>, Out<usize>)>("sum").map(drop),
+        cxx.kernel::<(In<u32>, In<u32>)>("sum").map(drop),
+        cxx.kernel::<(In<f32>, In<f32>, In<f32>)>("plain").map(drop),
+    ] {
+        assert_error(refused, InvalidArgument, &["argument"]);
+    }
+}
+
+#[test]
+fn bits_can_be_passed_as_they_are() {
+    type Bits = (u32, Reinterpret<u32>, Reinterpret<In<u32>>, InOut<f32>);
+    let gpu = device(0);
+    let (stream, module) = (
+        gpu.stream().unwrap(),
+        gpu.load(&kernel_file("saxpy.hsaco")).unwrap(),
+    );
+    let (two, x) = (2f32.to_bits(), stream.upload(&[5f32.to_bits()]).unwrap());
+    let mut y = stream.upload(&[3f32]).unwrap();
+    let saxpy = module.kernel::<Bits>("saxpy").unwrap();
+    // SAFETY: the kernel touches one element of each buffer.
+    unsafe { stream.launch(&saxpy, one(), (1, two, &x, &mut y)) }.unwrap();
+
+    let saxpy = module.kernel::<Untyped>("saxpy").unwrap();
+    for explicit in [false, true] {
+        let mut arguments = Arguments::new();
+        arguments.value(1).value(two).reinterpret().buffer(&x);
+        if explicit {
+            arguments.reinterpret();
+        }
+        // SAFETY: as above.
+        let launched = unsafe { stream.launch(&saxpy, one(), &*arguments.buffer_mut(&mut y)) };
+        assert_eq!(launched.is_ok(), explicit, "{launched:?}");
+    }
+    assert_eq!(stream.download(&y).unwrap(), [23.0]);
+}
+
+#[test]
+fn each_definition_of_a_name_can_be_used() {
+    let gpu = device(0);
+    let file = ["formats/twins_1.hipfb", "formats/twins_2.hipfb"].map(kernel_file);
+    let (stream, module) = (gpu.stream().unwrap(), gpu.load(&file.concat()).unwrap());
+    let ambiguous = module.kernel::<(InOut<i32>,)>("fill");
+    assert_error(ambiguous, NotFound, &["ambiguous", "@0", "@1"]);
+    for (name, expected) in [
+        ("fill@0", 111),
+        ("fill@1", 222),
+        ("look_up@1", 2),
+        ("prime", 2),
+    ] {
+        let kernel = module.kernel::<(InOut<i32>,)>(name).unwrap();
+        let mut out = stream.zeros(1).unwrap();
+        // SAFETY: the kernel touches one element, and the first entry of a table.
+        unsafe { stream.launch(&kernel, one(), (&mut out,)) }.unwrap();
+        assert_eq!(stream.download(&out).unwrap(), [expected], "{name}");
+    }
+    assert_error(module.global::<i32>("level"), NotFound, &["ambiguous"]);
+    let level = module.global::<i32>("settings::level@1").unwrap();
+    assert_eq!(stream.download(&level).unwrap(), [2]);
+}
+
+#[test]
+fn a_hidden_argument_of_a_newer_compiler_is_named() {
+    let mut file = kernel_file("streams/geometry_v5.hsaco");
+    let (known, newer) = (b"hidden_grid_dims", b"hidden_new_thing");
+    while let Some(at) = file.windows(16).position(|name| name == known) {
+        file[at..][..16].copy_from_slice(newer);
+    }
+    let module = device(0).load(&file).unwrap();
+    let name = module.kernels().next().unwrap().name();
+    assert_error(
+        module.kernel::<Untyped>(name),
+        Unsupported,
+        &["`hidden_new_thing`", "update hsa-runtime"],
     );
 }

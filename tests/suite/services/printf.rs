@@ -42,6 +42,16 @@ fn hip_formats_as_c_does() {
 }
 
 #[test]
+fn each_linked_opencl_object_keeps_its_own_formats() {
+    isolated(&[], || {
+        let (printed, bench) = (Printed::capture(), Bench::new("formats/fruit.hsaco"));
+        bench.run::<(i32,)>("apples", 1, (5,)).unwrap();
+        bench.run::<(i64, f32)>("pears", 1, (6, 2.5)).unwrap();
+        assert_eq!(printed.stdout(), "apples 5\npears 6 at 2.5\n");
+    });
+}
+
+#[test]
 fn opencl_prints_vectors() {
     isolated(&[], || {
         let printed = Printed::capture();

@@ -68,7 +68,9 @@ fn without_the_cache_the_first_byte_on_either_side_is_caught() {
 #[test]
 fn without_the_cache_a_read_that_only_ends_outside_is_caught() {
     with_cache(CACHE_OFF, |Program { module, stream }| {
-        let add_one = module.kernel::<(In<u8>, Out<u32>)>("add_one").unwrap();
+        let add_one = module
+            .kernel::<(hsa_runtime::Reinterpret<In<u8>>, Out<u32>)>("add_one")
+            .unwrap();
         let short = stream.zeros::<u8>(4 * ITEMS as usize - 1).unwrap();
         let mut out = stream.alloc(ITEMS as usize).unwrap();
         // SAFETY: the GPU is simulated, and stops at the last work-item's read.
