@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
-use crate::{Check, MAX_GPUS};
+use crate::{Check, Chip, MAX_GPUS};
 
 /// How a [`Machine`](crate::Machine) is built.
 #[derive(Clone, Debug)]
 pub struct Settings {
+    /// Whose machine code the GPUs run. The front end chooses, from `HSA_RS_SIM_CHIP`.
+    pub chip: Chip,
     /// GPUs, 1 to [`MAX_GPUS`]. `HSA_RS_SIM_GPUS`.
     pub gpus: usize,
     /// Bytes of VRAM in each. The front end does the counting. `HSA_RS_SIM_VRAM`.
@@ -39,6 +41,7 @@ pub struct BadSetting {
 impl Default for Settings {
     fn default() -> Self {
         Self {
+            chip: Chip::default(),
             gpus: MAX_GPUS,
             // What an MI250X die reports: 64 GiB, less 16 MiB that the driver keeps.
             vram: (64 << 30) - (16 << 20),

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use crate::context::Action;
 use crate::decode::Encoding;
-use crate::{AccessKind, FaultKind, Memory, space};
+use crate::{AccessKind, Chip, FaultKind, Launch, Memory, space};
 
 /// Bounds what a wave that strays into data can make us keep.
 const MAX_ENTRIES: usize = 1 << 20;
@@ -22,15 +22,17 @@ pub(crate) struct Entry {
 #[derive(Default)]
 pub(crate) struct Code {
     launch: u64,
+    chip: Chip,
     pub entries: Vec<Entry>,
     index_of_pc: BTreeMap<u64, usize>,
 }
 
 impl Code {
     /// Forgets the code of any other launch, which may since have been unloaded.
-    pub fn select(&mut self, launch: u64) {
-        if self.launch != launch {
-            self.launch = launch;
+    pub fn select(&mut self, launch: &Launch) {
+        if self.launch != launch.serial {
+            self.launch = launch.serial;
+            self.chip = launch.dispatch.chip;
             self.clear();
         }
     }
@@ -48,14 +50,14 @@ impl Code {
         if self.entries.len() == MAX_ENTRIES {
             self.clear();
         }
-        self.entries.push(fetch(pc, memory)?);
+        self.entries.push(fetch(self.chip, pc, memory)?);
         self.index_of_pc.insert(pc, self.entries.len() - 1);
         Ok(self.entries.len() - 1)
     }
 }
 
 #[cold]
-fn fetch(pc: u64, memory: &mut dyn Memory) -> Result<Entry, FaultKind> {
+fn fetch(chip: Chip, pc: u64, memory: &mut dyn Memory) -> Result<Entry, FaultKind> {
     let mut word_at = |address: u64| {
         let mut word = [0];
         let mut global = space::Global::new(memory, space::Policy::default());
@@ -65,13 +67,13 @@ fn fetch(pc: u64, memory: &mut dyn Memory) -> Result<Entry, FaultKind> {
     };
     let first = word_at(pc)?;
     let encoding = Encoding::of(first)?;
-    let size = encoding.size(first);
+    let size = encoding.size(chip, first);
     let second = if size == 8 {
         word_at(pc.wrapping_add(4))?
     } else {
         0
     };
-    let instruction = encoding.decode(first, second)?;
+    let instruction = encoding.decode(chip, first, second)?;
     Ok(Entry {
         action: instruction
             .action

@@ -1,7 +1,7 @@
 //! Tells the encodings apart, and hands each to its decoder.
 
 use crate::instruction::{Bits, Instruction};
-use crate::{FaultKind, memory_ops, scalar, vector};
+use crate::{Chip, FaultKind, memory_ops, scalar, vector};
 
 /// One of the instruction formats.
 pub(crate) struct Encoding {
@@ -56,17 +56,16 @@ impl Encoding {
             .ok_or(FaultKind::Illegal(first))
     }
 
-    pub fn size(&self, first: u32) -> u8 {
-        if (self.has_second_word)(Bits(first.into())) {
+    pub fn size(&self, chip: Chip, first: u32) -> u8 {
+        if (self.has_second_word)(Bits::new(chip, first, 0)) {
             8
         } else {
             4
         }
     }
 
-    pub fn decode(&self, first: u32, second: u32) -> Result<Instruction, FaultKind> {
-        (self.decode)(Bits(u64::from(first) | u64::from(second) << 32))
-            .ok_or(FaultKind::Illegal(first))
+    pub fn decode(&self, chip: Chip, first: u32, second: u32) -> Result<Instruction, FaultKind> {
+        (self.decode)(Bits::new(chip, first, second)).ok_or(FaultKind::Illegal(first))
     }
 }
 
@@ -82,12 +81,12 @@ pub struct Decoded {
 }
 
 /// Decodes the instruction that `words` start with, unless it is illegal or cut short.
-pub fn decode(words: &[u32]) -> Option<Decoded> {
+pub fn decode(chip: Chip, words: &[u32]) -> Option<Decoded> {
     let first = *words.first()?;
     let encoding = Encoding::of(first).ok()?;
-    let size = encoding.size(first).into();
+    let size = encoding.size(chip, first).into();
     let second = if size == 8 { *words.get(1)? } else { 0 };
-    let instruction = encoding.decode(first, second).ok()?;
+    let instruction = encoding.decode(chip, first, second).ok()?;
     Some(Decoded {
         mnemonic: instruction.name.concat(),
         size,

@@ -34,7 +34,7 @@ impl Executor {
         {
             return fail(group, kind, launch.dispatch.kernel_object, 0);
         }
-        self.code.select(launch.serial);
+        self.code.select(&launch);
 
         // Waves that have gone to sleep since any did something else.
         let mut sleepers = 0;

@@ -1,23 +1,34 @@
 //! An instruction before and after it is decoded.
 
+use crate::Chip;
 use crate::context::{Action, Context, Step};
 use crate::host::vectorised_action;
 
-/// The one or two words of an instruction, the first in the low half.
+/// An instruction as it is encoded.
 #[derive(Clone, Copy)]
-pub(crate) struct Bits(pub u64);
+pub(crate) struct Bits {
+    /// Its one or two words, the first in the low half.
+    words: u64,
+    /// The chip whose meaning they have.
+    pub chip: Chip,
+}
 
 impl Bits {
+    pub fn new(chip: Chip, first: u32, second: u32) -> Self {
+        let words = u64::from(first) | u64::from(second) << 32;
+        Self { words, chip }
+    }
+
     pub fn field(self, lowest: u32, width: u32) -> u32 {
-        (self.0 >> lowest & ((1 << width) - 1)) as u32
+        (self.words >> lowest & ((1 << width) - 1)) as u32
     }
 
     pub fn signed(self, lowest: u32, width: u32) -> i64 {
-        (self.0 << (64 - lowest - width)) as i64 >> (64 - width)
+        (self.words << (64 - lowest - width)) as i64 >> (64 - width)
     }
 
     pub fn flag(self, bit: u32) -> bool {
-        self.0 >> bit & 1 != 0
+        self.words >> bit & 1 != 0
     }
 
     pub fn literal(self) -> u32 {

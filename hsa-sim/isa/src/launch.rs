@@ -2,6 +2,8 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use crate::Chip;
+
 const MAX_GROUP_ITEMS: u64 = 1024;
 const MAX_LDS: u32 = 64 << 10;
 /// `COMPUTE_TMPRING_SIZE.WAVESIZE` has 13 bits and counts KiB for 64 lanes.
@@ -56,6 +58,8 @@ impl Descriptor {
 /// The fields of a dispatch packet, and what the packet processor adds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Dispatch {
+    /// The chip that runs it.
+    pub chip: Chip,
     /// The grid, in work-items.
     pub grid: [u32; 3],
     /// A workgroup, in work-items. The last group of a dimension may be smaller.

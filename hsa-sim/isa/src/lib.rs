@@ -1,4 +1,4 @@
-//! An interpreter of gfx90a machine code. It knows nothing of queues or allocations.
+//! An interpreter of gfx90a and gfx942 machine code. It knows nothing of queues or allocations.
 //!
 //! 1. Read the 64 bytes at a packet's `kernel_object` into a [`Descriptor`].
 //! 2. Check it against the packet's fields, a [`Dispatch`], to get a [`Launch`].
@@ -13,6 +13,7 @@
 //! opcode up in a table and return a closure that runs it. `space` holds the three address spaces,
 //! and `float` the arithmetic that the host lacks.
 
+mod chip;
 mod code;
 mod context;
 mod decode;
@@ -32,6 +33,7 @@ mod vector;
 mod wave;
 mod workgroup;
 
+pub use chip::Chip;
 pub use decode::{Decoded, decode};
 pub use executor::Executor;
 pub use launch::{Descriptor, Dispatch, Launch, LaunchError};

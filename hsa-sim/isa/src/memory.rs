@@ -24,12 +24,13 @@ pub struct Access {
     pub len: u32,
     /// Why they are touched.
     pub kind: AccessKind,
-    /// The `glc` bit: a load bypasses L1, as atomic and volatile loads do.
-    /// Atomic and volatile *stores* look like any other on gfx90a.
+    /// A load bypasses L1, as atomic and volatile loads do: `glc` on gfx90a, and `sc1` on gfx942.
+    /// Atomic and volatile *stores* look like any other on gfx90a. On gfx942 they have `sc1`, and
+    /// go through the die's L2. On a read-modify-write, it says that the old value is returned.
     pub glc: bool,
-    /// The `slc` bit: a streaming access.
+    /// A streaming access: `slc`, or `nt` on gfx942.
     pub slc: bool,
-    /// The `scc` bit: coherent at system scope.
+    /// Coherent at system scope: `scc`, or that scope in gfx942's `sc0` and `sc1`.
     pub scc: bool,
     /// Made through the scalar cache. Compilers widen such loads, so one may run past the end of
     /// an object, up to its alignment: kernel arguments are read up to a multiple of 16 bytes.
@@ -39,11 +40,16 @@ pub struct Access {
 /// An instruction that acts on a cache.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CacheOp {
-    /// `buffer_wbl2`: a release at system scope.
+    /// `buffer_wbl2`, with `sc0 sc1` on gfx942: a release at system scope.
     WriteBackL2,
-    /// `buffer_invl2`: an acquire at system scope.
+    /// gfx942's `buffer_wbl2 sc1`: a release at agent scope, which other dies need. gfx90a has one
+    /// L2, and releases at that scope by waiting.
+    WriteBackDie,
+    /// `buffer_invl2`: with `InvalidateL1`, an acquire at system scope. gfx942's
+    /// `buffer_inv sc0 sc1` is both.
     InvalidateL2,
-    /// `buffer_wbinvl1` and `buffer_wbinvl1_vol`: an acquire at agent scope.
+    /// `buffer_wbinvl1`, `buffer_wbinvl1_vol`, and gfx942's `buffer_inv sc1`: an acquire at agent
+    /// scope.
     InvalidateL1,
     /// `s_dcache_inv` and `s_dcache_inv_vol`.
     InvalidateScalar,

@@ -25,6 +25,8 @@ pub(crate) enum Type {
     Mask,
     /// The lane's own number, which no field encodes.
     LaneId,
+    /// The wave's `MODE` register, which no field encodes either.
+    Mode,
 }
 
 impl Type {

@@ -146,6 +146,8 @@ pub(crate) struct Wave {
     pub state: State,
     /// The wave's index in its group.
     pub index: u32,
+    /// The accelerator die that it runs on.
+    pub die: u32,
     pub scratch: Scratch,
 }
 
@@ -159,6 +161,7 @@ impl Wave {
             mode: Mode::default(),
             state: State::Ended,
             index,
+            die: 0,
             scratch: Scratch::default(),
         }
     }

@@ -3,7 +3,7 @@
 use crate::row::Row;
 use crate::space::{self, Global, Lds, Policy};
 use crate::wave::{EXEC, Mode, State, Wave};
-use crate::{AccessKind, FaultKind, LANES, Launch, Memory};
+use crate::{AccessKind, Chip, FaultKind, LANES, Launch, Memory};
 
 /// The registers, LDS and scratch of one workgroup. It is `Send`, and keeps its buffers for reuse.
 #[derive(Default)]
@@ -11,6 +11,8 @@ pub struct Workgroup {
     /// `None` once the group is over.
     pub(crate) launch: Option<Launch>,
     pub(crate) id: [u32; 3],
+    /// The accelerator die that it runs on.
+    die: u32,
     /// Empty until the group first runs, as setting waves up may read memory.
     pub(crate) waves: Vec<Wave>,
     spare_waves: Vec<Wave>,
@@ -26,8 +28,14 @@ impl Workgroup {
         self.launch = (index < launch.group_count()).then_some(*launch);
         let [x, y, _] = launch.groups().map(|count| u64::from(count.max(1)));
         self.id = [index % x, index / x % y, index / x / y].map(|id| id as u32);
+        self.die = (index % u64::from(launch.dispatch.chip.dies())) as u32;
         self.spare_waves.extend(self.waves.drain(..).rev());
         self.turn = 0;
+    }
+
+    /// Which of the chip's [dies](Chip::dies) it runs on.
+    pub fn die(&self) -> u32 {
+        self.die
     }
 
     pub(crate) fn set_up(
@@ -60,8 +68,11 @@ impl Workgroup {
                     has(10),
                     u32::from(index == 0) << 31 | index << 6 | wave_count,
                 ),
-                // The wave's offset in scratch: each has its own here.
-                (descriptor.uses_scratch(), 0),
+                // The wave's offset in scratch: each has its own here. gfx942 adds it by itself.
+                (
+                    descriptor.uses_scratch() && dispatch.chip == Chip::Gfx90a,
+                    0,
+                ),
             ];
             let system = system
                 .into_iter()
@@ -75,6 +86,7 @@ impl Workgroup {
             pack_item_ids(&mut wave.v[0], first_item, size, descriptor.rsrc2 >> 11 & 3);
             wave.mode = initial_mode(descriptor.rsrc1);
             wave.pc = entry;
+            wave.die = self.die;
             wave.state = State::Ready;
             wave.scratch.reset(dispatch.private_segment_size);
             self.waves.push(wave);
@@ -127,7 +139,7 @@ fn user_registers(launch: &Launch, memory: &mut dyn Memory) -> Result<(Vec<u32>,
     Ok((registers, entry))
 }
 
-/// gfx90a packs a work-item's three ids into `v0`, ten bits each.
+/// A work-item's three ids are packed into `v0`, ten bits each.
 fn pack_item_ids(row: &mut Row, first: u32, [width, height, _]: [u32; 3], last_axis: u32) {
     let wanted = (1 << (10 * (last_axis.min(2) + 1))) - 1;
     let (mut x, mut line) = (first % width, first / width);

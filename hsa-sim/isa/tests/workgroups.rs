@@ -4,8 +4,8 @@
 use std::ptr::NonNull;
 
 use hsa_sim_isa::{
-    Access, AccessKind, CacheOp, Descriptor, Dispatch, Executor, FaultKind, Launch, LaunchError,
-    Memory, Outcome, Workgroup, decode,
+    Access, AccessKind, CacheOp, Chip, Descriptor, Dispatch, Executor, FaultKind, Launch,
+    LaunchError, Memory, Outcome, Workgroup, decode,
 };
 
 const CODE: u64 = 0x1_0000;
@@ -302,7 +302,8 @@ fn no_code_panics_the_interpreter() {
     let (mut executor, mut group) = (Executor::default(), Workgroup::default());
     let mut machine = Machine::new(&[]);
     let mut finished = 0;
-    for _ in 0..30_000 {
+    for round in 0..30_000 {
+        let chip = Chip::ALL[round % Chip::ALL.len()];
         machine.code.clear();
         machine.accesses.clear();
         while machine.code.len() < 12 {
@@ -313,7 +314,7 @@ fn no_code_panics_the_interpreter() {
                 _ => rng.u32(..),
             };
             let words = [word(), word()];
-            if let Some(decoded) = decode(&words) {
+            if let Some(decoded) = decode(chip, &words) {
                 machine.code.extend(&words[..decoded.size / 4]);
             }
         }
@@ -322,7 +323,10 @@ fn no_code_panics_the_interpreter() {
         rng.fill(&mut fields[44..58]);
         let launch = Launch::new(
             Descriptor::parse(&fields),
-            dispatch([100, 3, 1], [rng.u16(1..70), 2, 1]),
+            Dispatch {
+                chip,
+                ..dispatch([100, 3, 1], [rng.u16(1..70), 2, 1])
+            },
         )
         .unwrap();
         group.start(&launch, rng.u64(..launch.group_count()));

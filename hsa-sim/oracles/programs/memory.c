@@ -23,14 +23,21 @@ static SHARED u64 lds[64 * 2];
 #define LOAD(type, text, result) CHECK(type, cell, text, result, m)
 #define STORE(type, text, after) CHECK(type, cell, text, old, after)
 #define ATOMIC(type, name, after) \
-  CHECK(type, cell, "global_atomic_" name " %0, %4, %1, off glc", m, after)
+  CHECK(type, cell, "global_atomic_" name " %0, %4, %1, off" RETURN, m, after)
 #define LDS(type, name, after) CHECK(type, shared, "ds_" name " %0, %5, %1", m, after)
 #define LDS2(type, name, after) CHECK(type, shared, "ds_" name " %0, %5, %1, %2", m, after)
 #define INC (m >= x ? 0 : m + 1)
 #define DEC (m == 0 || m > x ? x : m - 1)
 #define F(x) CAST(f32, (u32)(x))
 #define D(x) CAST(f64, x)
+#define TO_BRAIN(bits) ((bits) + 0x7fff + ((bits) >> 16 & 1) >> 16)
+#define BRAIN_SUM(x, y) TO_BRAIN((u32)bits_f32(F((x) << 16) + F((y) << 16)))
 #define H(x) CAST(f16, (u16)(x))
+#ifdef GFX942
+#define RETURN " sc0"
+#else
+#define RETURN " glc"
+#endif
 #define BUFFER " %3, %6, 0 offen"
 
 TWIN {
@@ -44,7 +51,7 @@ TWIN {
   LDS(u32, "inc_rtn_u32", INC) LDS(u64, "dec_rtn_u64", DEC) LDS(u32, "rsub_rtn_u32", x - m)
   LDS2(u32, "mskor_rtn_b32", m & ~x | y) LDS2(u64, "cmpst_rtn_b64", m == x ? y : m)
   LDS2(u32, "wrap_rtn_b32", m >= x ? m - x : m + y)
-  CHECK(u64, cell, "buffer_atomic_cmpswap %0," BUFFER " glc", old >> 32 << 32 | (u32)m,
+  CHECK(u64, cell, "buffer_atomic_cmpswap %0," BUFFER RETURN, old >> 32 << 32 | (u32)m,
         (u32)m == old >> 32 ? m >> 32 << 32 | (u32)old : m)
 
   LOAD(u32, "global_load_sbyte_d16_hi %0, %4, off offset:1", (i8)(m >> 8) << 16)
@@ -57,6 +64,13 @@ TWIN {
   records = 16 * 40 + 4;
   LOAD(u64, "buffer_load_dwordx2 %0," BUFFER, id < 40 ? m : id == 40 ? (u32)m : 0)
   STORE(u64, "buffer_store_dwordx2 %1," BUFFER, id < 40 ? x : id == 40 ? m >> 32 << 32 | (u32)x : m)
+  // The scalar offset counts, also where it alone is past the end.
+  LOAD(u32, "buffer_load_dword %0, %3, %6, 4 offen", id < 40 ? before >> 32 : 0)
+  STORE(u32, "buffer_store_short %1, %3, %6, 2 offen", id <= 40 ? x << 16 | (u16)m : m)
+  records = 16 * 40 + 2;
+  STORE(u32, "buffer_store_short %1, %3, %6, 2 offen", id < 40 ? x << 16 | (u16)m : m)
+  records = 2;
+  LOAD(u32, "buffer_load_dword %0, %3, %6, 4 offen", 0)
   stride = 16, records = 50;
   LOAD(u64, "v_lshrrev_b32 v40, 4, %3\n buffer_load_dwordx2 %0, v40, %6, 0 idxen", id < 50 ? m : 0)
   stride = 0, records = 1024;
@@ -77,6 +91,16 @@ TWIN {
   LDS(u32, "max_rtn_f32", F(m) > F(x) ? m : x)
   LDS(u64, "add_rtn_f64", bits_f64(D(m) + D(x)))
   LDS2(u32, "cmpst_rtn_f32", F(m) == F(x) ? y : m)
+
+#ifdef GFX942
+  u32 halves = bits_f16x2((f16x2){H(before) + H(a), H(before >> 16) + H(a >> 16)});
+  u32 brains = BRAIN_SUM(before, a) | BRAIN_SUM(before >> 16, a >> 16) << 16;
+  LDS(u32, "pk_add_rtn_f16", halves) LDS(u32, "pk_add_rtn_bf16", brains) ATOMIC(u32, "pk_add_bf16", brains)
+  CHECK(u32, cell, "flat_atomic_pk_add_f16 %0, %4, %1 sc0 sc1", m, halves)
+  LOAD(u32, "s_mov_b32 m0, 2048\n global_load_lds_ushort %4, off\n s_waitcnt 0\n ds_read_addtid_b32 %0", (u16)m)
+  before &= 0x807fffff, a &= 0x807fffff;
+  CHECK(u32, cell, "flat_atomic_add_f32 %0, %4, %1 sc0", m, bits_f32(F(m) + F(x)))
+#endif
 
   u32 first = IN_OF(0, 4), second = IN_OF(0, 5);
   PUT(EITHER(({

@@ -1,6 +1,7 @@
-// A twin is one source for both gfx90a and the host. It defines `TWIN { ... }`, which runs for each
+// A twin is one source for both a GPU and the host. It defines `TWIN { ... }`, which runs for each
 // of 64 lanes, reads IN(0) to IN(15) and hands results to PUT. The host runs the lanes one after
-// another, so there a lane finds what others hold from their inputs.
+// another, so there a lane finds what others hold from their inputs. GFX90A or GFX942 is defined
+// on both sides.
 
 typedef unsigned char u8;
 typedef signed char i8;
@@ -39,6 +40,15 @@ INLINE f32 to_f32(u64 x) { return CAST(f32, (u32)((x & 0x7fffffff) > 0x7f800000 
 INLINE f64 to_f64(u64 x) { return CAST(f64, x << 1 > 0x7fful << 53 ? 0x7ff8ul << 48 : x); }
 INLINE f16x2 to_f16x2(u64 x) { return (f16x2){to_f16(x), to_f16(x >> 16)}; }
 INLINE f32x2 to_f32x2(u64 x) { return (f32x2){to_f32(x), to_f32(x >> 32)}; }
+
+// gfx942's 8-bit floats, by the table of formats in its ISA reference. Neither has an infinity.
+#define FP8 3, 8
+#define BF8 2, 16
+INLINE f64 from_float8(u8 code, int fraction_bits, int bias) {
+  int exponent = (code & 127) >> fraction_bits, one = 1 << fraction_bits;
+  f64 size = __builtin_ldexp(code % one + (exponent ? one : 0), MAX(exponent, 1) - bias - fraction_bits);
+  return code == 128 ? __builtin_nan("") : code > 128 ? -size : size;
+}
 
 #define IN_OF(lane, index) in[(index) * 64 + (lane)]
 #define IN(index) IN_OF(id, index)

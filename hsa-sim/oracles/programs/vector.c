@@ -93,10 +93,12 @@ TWIN {
   V("v_cvt_norm_u16_f16 %0, %1", lrint(CLAMP(H(a), 0, 1) * 65535));
   V("v_sin_f16 %0, %1", AS_H(fmod(H(a), 0.5) ? sin(H(a) * 2 * M_PI) : 0));
   a += 0x4000000, b += 0x4000000;
+#ifdef GFX90A
   V("v_mad_f32 %0, %1, -%2, |%3|", AS_F(F(AS_F(F(a) * -F(b))) + fabs(F(c))));
   V("v_madak_f32 %0, %1, %2, 0x40400000", AS_F(F(AS_F(F(a) * F(b))) + 3));
   V("v_madmk_f32 %0, %1, 0x40400000, %2", AS_F(F(AS_F(F(a) * 3)) + F(b)));
   V("v_mac_f32 %0, %1, %2", AS_F(F(AS_F(F(a) * F(b))) + F(old)));
+#endif
   V("v_cvt_rpi_i32_f32 %0, %1", (i32)floor(F(a) + 0.5));
   V("v_cvt_flr_i32_f32 %0, %1", (i32)floor(F(a)));
   V("v_cvt_pknorm_u16_f32 %0, %1, %2", PACK(lrint(CLAMP(F(a), 0, 1) * 65535), lrint(CLAMP(F(b), 0, 1) * 65535)));

@@ -6,7 +6,7 @@ use std::fs::File;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use hsa_sim_isa::decode;
+use hsa_sim_isa::{Chip, decode};
 
 use crate::tools::{Line, Tools};
 
@@ -65,11 +65,11 @@ struct Tally {
 }
 
 impl Tally {
-    fn compare(&mut self, line: &Line, excused: &[&str]) {
+    fn compare(&mut self, chip: Chip, line: &Line, excused: &[&str]) {
         let Some(mnemonic) = line.mnemonic else {
             return;
         };
-        let ours = decode(line.words);
+        let ours = decode(chip, line.words);
         self.instructions += 1;
         let simulated = ours.as_ref().is_some_and(|ours| ours.simulated);
         if simulated || !self.mnemonics.contains_key(mnemonic) {
@@ -92,7 +92,7 @@ impl Tally {
         ensure!(examples.is_empty(), "{what}:\n{}", examples.join("\n"));
         ensure!(
             self.instructions > 0,
-            "{what}: no gfx90a instruction was found"
+            "{what}: no instruction for the chip was found"
         );
         Ok(format!(
             "{what}: {} instructions agree with LLVM; {} of their {} mnemonics are simulated",
@@ -119,13 +119,13 @@ pub fn opcodes(tools: &Tools, random: usize) -> Result<String> {
     let valid: Vec<_> = candidates
         .iter()
         .copied()
-        .filter(|&bits| decode(&words(bits)).is_some())
+        .filter(|&bits| decode(tools.chip, &words(bits)).is_some())
         .collect();
     let systematic = candidates.len();
     while candidates.len() < systematic + random {
         let bits = valid[rng.usize(..valid.len())] ^ 1 << rng.u32(..64) ^ 1 << rng.u32(..64);
         // We do not look at the operands of the others, and LLVM crashes on some.
-        if decode(&words(bits)).is_some_and(|ours| ours.simulated) {
+        if decode(tools.chip, &words(bits)).is_some_and(|ours| ours.simulated) {
             candidates.push(bits);
         }
     }
@@ -134,7 +134,7 @@ pub fn opcodes(tools: &Tools, random: usize) -> Result<String> {
     let mut source = String::new();
     for (index, &bits) in candidates.iter().enumerate() {
         let [first, second] = words(bits);
-        let is_short = decode(&[first]).is_some();
+        let is_short = decode(tools.chip, &[first]).is_some();
         writeln!(
             source,
             "at{index}: .long {first}, {}",
@@ -154,10 +154,13 @@ pub fn opcodes(tools: &Tools, random: usize) -> Result<String> {
         let ignores_field = matches!(line.mnemonic, Some("s_getpc_b64" | "v_nop" | "v_clrexcp"))
             && line.words[0] & 0xff >= 0xf9;
         if seen.insert(line.label.to_owned()) && !ignores_field {
-            tally.compare(&line, &NOT_SIMULATED);
+            tally.compare(tools.chip, &line, &NOT_SIMULATED);
         }
     })?;
-    for ours in valid.iter().filter_map(|&bits| decode(&words(bits))) {
+    for ours in valid
+        .iter()
+        .filter_map(|&bits| decode(tools.chip, &words(bits)))
+    {
         if !tally.mnemonics.contains_key(&ours.mnemonic) {
             let remark = format!("LLVM does not know {}", ours.mnemonic);
             tally.disagreements.insert(ours.mnemonic, remark);
@@ -174,7 +177,7 @@ pub fn library(tools: &Tools, path: &Path) -> Result<String> {
         let image = image?;
         if image
             .target()
-            .is_some_and(|target| target.to_string().starts_with("gfx90a"))
+            .is_some_and(|target| target.to_string().starts_with(tools.chip.name()))
         {
             tools.sh.write_file("image.hsaco", image.bytes())?;
             tools.disassemble("image.hsaco", |line| {
@@ -183,7 +186,7 @@ pub fn library(tools: &Tools, path: &Path) -> Result<String> {
                         .disagreements
                         .insert(line.text.into(), format!("LLVM rejects `{}`", line.text));
                 }
-                tally.compare(&line, &[]);
+                tally.compare(tools.chip, &line, &[]);
             })?;
         }
     }

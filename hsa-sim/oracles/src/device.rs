@@ -4,7 +4,7 @@ use std::ptr::NonNull;
 
 use anyhow::{Context, Result, bail};
 use hsa_sim_isa::{
-    Access, Descriptor, Dispatch, Executor, LANES, Launch, Memory, Outcome, Workgroup,
+    Access, Chip, Descriptor, Dispatch, Executor, LANES, Launch, Memory, Outcome, Workgroup,
 };
 use object::{Object, ObjectSegment, ObjectSymbol};
 
@@ -31,7 +31,13 @@ unsafe impl Memory for Buffers {
 }
 
 /// Runs `kernel(in, out, spare)`, and returns `out`. The object may have no relocations.
-pub fn run(object: &[u8], kernel: &str, input: &[u64], output_words: usize) -> Result<Vec<u64>> {
+pub fn run(
+    chip: Chip,
+    object: &[u8],
+    kernel: &str,
+    input: &[u64],
+    output_words: usize,
+) -> Result<Vec<u64>> {
     let file = object::File::parse(object)?;
     let end = file
         .segments()
@@ -72,6 +78,7 @@ pub fn run(object: &[u8], kernel: &str, input: &[u64], output_words: usize) -> R
     let launch = Launch::new(
         descriptor,
         Dispatch {
+            chip,
             grid: [LANES as u32, 1, 1],
             group: [LANES as u16, 1, 1],
             group_segment_size: descriptor.group_segment_size + DYNAMIC_LDS,

@@ -13,12 +13,16 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
+use hsa_sim_isa::Chip;
 
 #[derive(Parser)]
 struct Args {
     /// The folder of LLVM's programs
     #[arg(long)]
     llvm: PathBuf,
+    /// gfx90a or gfx942
+    #[arg(long, value_parser = |name: &str| Chip::named(name).ok_or("no such chip"))]
+    chip: Chip,
     /// Where to leave sources and objects, to look at after a failure
     #[arg(long)]
     work: PathBuf,
@@ -30,7 +34,7 @@ struct Args {
 enum Oracle {
     /// Every opcode, and this many random words, decode as llvm-objdump has them
     Opcodes { random: usize },
-    /// Every gfx90a instruction in a library decodes as llvm-objdump has it, and is simulated
+    /// Every instruction for the chip in a library decodes as llvm-objdump has it, and is simulated
     Library { file: PathBuf },
     /// The programs in programs/ give the same bits on the interpreter and on the host
     Twins { rounds: u64 },
@@ -42,7 +46,7 @@ enum Oracle {
 
 fn main() -> Result<()> {
     let args = Args::parse();
-    let tools = tools::Tools::new(args.llvm, &args.work)?;
+    let tools = tools::Tools::new(args.llvm, &args.work, args.chip)?;
     let summary = match args.oracle {
         Oracle::Opcodes { random } => decoding::opcodes(&tools, random),
         Oracle::Library { file } => decoding::library(&tools, &file),
@@ -53,6 +57,6 @@ fn main() -> Result<()> {
             rounds,
         } => math::run(&tools, &device_libs, rounds),
     }?;
-    println!("{summary}");
+    println!("{}: {summary}", args.chip);
     Ok(())
 }

@@ -59,7 +59,7 @@ pub fn run(tools: &Tools, device_libs: &Path, rounds: u64) -> Result<String> {
                 .then_some(i128::from(magnitude) * if magnitude == bits { 1 } else { -1 })
         };
         for input in input.chunks(2 * LANES) {
-            let output = device::run(&object, "math", input, FUNCTIONS.len() * LANES)?;
+            let output = device::run(tools.chip, &object, "math", input, FUNCTIONS.len() * LANES)?;
             for (index, actual) in output.into_iter().enumerate() {
                 let expected = expected.next().context("the host's answers end early")?;
                 let (function, _, allowed) = FUNCTIONS[index / LANES];

@@ -5,10 +5,12 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use hsa_sim_isa::Chip;
 use xshell::{Cmd, Shell};
 
 pub struct Tools {
     pub sh: Shell,
+    pub chip: Chip,
     llvm: PathBuf,
 }
 
@@ -23,10 +25,10 @@ pub struct Line<'a> {
 }
 
 impl Tools {
-    pub fn new(llvm: PathBuf, work: &Path) -> Result<Self> {
+    pub fn new(llvm: PathBuf, work: &Path, chip: Chip) -> Result<Self> {
         let sh = Shell::new()?;
         sh.change_dir(sh.create_dir(work)?);
-        Ok(Self { sh, llvm })
+        Ok(Self { sh, chip, llvm })
     }
 
     pub fn command(&self, name: &str) -> Cmd<'_> {
@@ -34,15 +36,17 @@ impl Tools {
     }
 
     pub fn device_clang(&self) -> Cmd<'_> {
-        self.command("clang")
-            .args(["--target=amdgcn-amd-amdhsa", "-mcpu=gfx90a"])
+        self.command("clang").args([
+            "--target=amdgcn-amd-amdhsa",
+            &format!("-mcpu={}", self.chip),
+        ])
     }
 
     /// Streams the listing, which can take gigabytes.
     pub fn disassemble(&self, file: &str, mut visit: impl FnMut(Line)) -> Result<()> {
-        let objdump = self
-            .command("llvm-objdump")
-            .args(["-d", "--mcpu=gfx90a", file]);
+        let objdump =
+            self.command("llvm-objdump")
+                .args(["-d", &format!("--mcpu={}", self.chip), file]);
         let mut child = Command::from(objdump).stdout(Stdio::piped()).spawn()?;
         let mut label = String::new();
         for line in BufReader::new(child.stdout.take().context("no pipe")?).lines() {

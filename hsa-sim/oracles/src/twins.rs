@@ -1,4 +1,4 @@
-//! One C source, compiled for gfx90a and for the host, must give the same bits on both.
+//! One C source, compiled for a GPU and for the host, must give the same bits on both.
 //! `programs/twin.h` describes what a source looks like.
 
 use std::collections::BTreeSet;
@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use hsa_sim_isa::LANES;
+use hsa_sim_isa::{Chip, LANES};
 
 use crate::tools::Tools;
 use crate::{device, generator, inputs};
@@ -36,7 +36,7 @@ const DEVICE_FLAGS: [&[&str]; 6] = [
         "-mllvm",
         "-disable-promote-alloca-to-vector",
     ],
-    &["-Os", "-mcpu=gfx90a:sramecc+:xnack+"],
+    &["-Os", "-Xclang", "-target-feature", "-Xclang", "+xnack"],
     &["-O2", "-mllvm", "-amdgpu-sdwa-peephole=false"],
 ];
 
@@ -50,6 +50,11 @@ pub fn written(tools: &Tools, rounds: u64) -> Result<String> {
     let mut tally = Tally::default();
     let mut sources = tools.sh.read_dir(PROGRAMS)?;
     sources.retain(|path| path.extension() == Some("c".as_ref()));
+    // A program that is named after a chip is for that one alone.
+    sources.retain(|path| {
+        let name = path.file_stem().unwrap_or_default().to_string_lossy();
+        Chip::named(&name).is_none_or(|chip| chip == tools.chip)
+    });
     let failures: Vec<_> = sources
         .iter()
         .filter_map(|source| {
@@ -84,7 +89,9 @@ impl Tally {
         flags: &[&str],
         rounds: Range<u64>,
     ) -> Result<()> {
+        let chip = format!("-D{}", tools.chip.name().to_uppercase());
         let common = [
+            &chip,
             "-I",
             PROGRAMS,
             "-w",
@@ -123,7 +130,7 @@ impl Tally {
                 .stdin(bytemuck::cast_slice::<_, u8>(&input))
                 .output()?
                 .stdout;
-            let actual = device::run(&object, "twin", &input, OUTPUTS * LANES)
+            let actual = device::run(tools.chip, &object, "twin", &input, OUTPUTS * LANES)
                 .with_context(|| source.display().to_string())?;
             ensure!(!records.is_empty(), "{} puts out nothing", source.display());
             let mut lines_seen = BTreeSet::new();

@@ -5,7 +5,12 @@ use anyhow::Result;
 use crate::{oracles, packages};
 
 pub fn run() -> Result<()> {
-    oracles::all(25, 0, 120)?;
+    for chip in oracles::CHIPS {
+        oracles::all(chip, 25, 0, 120)?;
+    }
     let prefix = packages::debian("rocsparse", &["librocsparse0"])?;
-    oracles::library(prefix.join(packages::DEBIAN_LIB).join("librocsparse.so.0"))
+    oracles::library(
+        "gfx90a",
+        prefix.join(packages::DEBIAN_LIB).join("librocsparse.so.0"),
+    )
 }

@@ -176,7 +176,7 @@ unsafe impl Memory for View<'_> {
             CacheOp::WriteBackL2 => habits.writes_back_l2 = true,
             CacheOp::InvalidateL2 => habits.invalidates_l2 = true,
             CacheOp::InvalidateL1 => habits.polls = true,
-            CacheOp::InvalidateScalar | CacheOp::WriteBackScalar => {}
+            CacheOp::WriteBackDie | CacheOp::InvalidateScalar | CacheOp::WriteBackScalar => {}
         }
     }
 

@@ -47,6 +47,7 @@ pub(super) fn prepare(
         return Err(machine.refuse(work, verb, packet.object, 64).into());
     }
     let dispatch = Dispatch {
+        chip: machine.settings.chip,
         grid: packet.grid,
         group: packet.group,
         group_segment_size: packet.lds,

@@ -2,10 +2,12 @@
 
 mod division;
 mod exact;
+mod float8;
 mod functions;
 
 pub(crate) use division::{div_fixup, div_fmas, div_scale};
 pub(crate) use exact::{Exact, Rounding};
+pub(crate) use float8::Float8;
 pub(crate) use functions::*;
 
 /// An IEEE 754 binary format.
@@ -19,6 +21,10 @@ impl Format {
     pub const HALF: Self = Self {
         exponent_bits: 5,
         fraction_bits: 10,
+    };
+    pub const BRAIN: Self = Self {
+        exponent_bits: 8,
+        fraction_bits: 7,
     };
     pub const SINGLE: Self = Self {
         exponent_bits: 8,
@@ -122,7 +128,11 @@ pub(crate) fn power_of_two(exponent: i32) -> f64 {
 #[derive(Clone, Copy)]
 pub(crate) struct F16(pub u16);
 
-/// What lets one function serve all three precisions.
+/// A bfloat16: the upper half of a single-precision number.
+#[derive(Clone, Copy)]
+pub(crate) struct Bf16(u16);
+
+/// What lets one function serve all precisions.
 pub(crate) trait Float: Copy {
     const FORMAT: Format;
 
@@ -161,6 +171,18 @@ pub(crate) trait Float: Copy {
 
 impl Float for F16 {
     const FORMAT: Format = Format::HALF;
+
+    fn bits(self) -> u64 {
+        self.0.into()
+    }
+
+    fn with_bits(bits: u64) -> Self {
+        Self(bits as u16)
+    }
+}
+
+impl Float for Bf16 {
+    const FORMAT: Format = Format::BRAIN;
 
     fn bits(self) -> u64 {
         self.0.into()

@@ -1,6 +1,6 @@
 //! Read-modify-write operations. Narrow values arrive extended with zeros, and results are cut.
 
-use crate::float::{self, F16, Float};
+use crate::float::{self, Bf16, F16, Float};
 
 /// The new value, from the old one and the instruction's two data operands.
 pub(super) type Change = fn(u64, u64, u64) -> u64;
@@ -54,6 +54,10 @@ pub(super) fn add_f32_flushed(old: u64, data: u64, _: u64) -> u64 {
 
 pub(super) fn add_f16x2(old: u64, data: u64, _: u64) -> u64 {
     add_float::<F16>(old, data, 0) | add_float::<F16>(old >> 16, data >> 16, 0) << 16
+}
+
+pub(super) fn add_bf16x2(old: u64, data: u64, _: u64) -> u64 {
+    add_float::<Bf16>(old, data, 0) | add_float::<Bf16>(old >> 16, data >> 16, 0) << 16
 }
 
 pub(super) fn min_float<T: Float>(old: u64, data: u64, _: u64) -> u64 {

@@ -2,23 +2,17 @@
 
 use std::array::from_fn;
 
+use super::cache_control;
 use super::format::Formatted;
 use super::resource::Resource;
-use super::transfer::{Part, Registers, TRANSFERS, Transfer, lds_addresses};
+use super::transfer::{ADD_BF16X2, Part, Registers, Transfer, lds_addresses};
+use crate::LANES;
 use crate::context::Context;
-use crate::instruction::{Bits, Instruction, look_up};
+use crate::instruction::{Bits, Instruction};
 use crate::operand::{Type, Uniform};
 use crate::row::{Row, lanes};
 use crate::space::{Addresses, Faulting, Global, Policy, Space};
 use crate::wave::{M0, SPARE};
-use crate::{CacheOp, LANES};
-
-static CACHE_OPS: &[(u8, &str, CacheOp)] = &[
-    (40, "wbl2", CacheOp::WriteBackL2),
-    (41, "invl2", CacheOp::InvalidateL2),
-    (62, "wbinvl1", CacheOp::InvalidateL1),
-    (63, "wbinvl1_vol", CacheOp::InvalidateL1),
-];
 
 #[derive(Clone, Copy)]
 enum Kind {
@@ -44,13 +38,11 @@ pub(crate) fn mubuf(bits: Bits) -> Option<Instruction> {
     const STORE_FROM_LDS: u32 = 61;
 
     let opcode = bits.field(18, 7);
-    if let Some((name, op)) = look_up(CACHE_OPS, opcode) {
-        return Some(Instruction::new(["buffer_", name], move |context| {
-            context.memory.cache(op);
-            Ok(())
-        }));
+    if let Some(instruction) = cache_control::decode(opcode, bits) {
+        return Some(instruction);
     }
-    let (name, kind) = match (look_up(TRANSFERS, opcode), bits.flag(16)) {
+    let transfer = Transfer::look_up(bits.chip, opcode).filter(|_| opcode != ADD_BF16X2);
+    let (name, kind) = match (transfer, bits.flag(16)) {
         (Some((name, transfer)), false) => (name, Kind::Plain(transfer)),
         (Some((name, transfer)), true) if transfer.can_load_to_lds() => {
             (name, Kind::ToLds(transfer))
@@ -64,27 +56,30 @@ pub(crate) fn mubuf(bits: Bits) -> Option<Instruction> {
         }
         _ => return None,
     };
-    decode(["buffer_", name], kind, bits, bits.flag(17), bits.flag(15))
+    decode(["buffer_", name], kind, bits, [14, 17, 15])
 }
 
 pub(crate) fn mtbuf(bits: Bits) -> Option<Instruction> {
     let (name, op) = Formatted::look_up(bits.field(15, 4))?;
     let kind = Kind::Formatted(op, Some(bits.field(19, 7)));
-    decode(["tbuffer_", name], kind, bits, bits.flag(54), bits.flag(53))
+    decode(["tbuffer_", name], kind, bits, [14, 54, 53])
 }
 
 fn decode(
     name: [&'static str; 2],
     kind: Kind,
     bits: Bits,
-    slc: bool,
-    scc: bool,
+    cache_bits: [u32; 3],
 ) -> Option<Instruction> {
     let (address, data, glc) = (bits.field(32, 8) as usize, bits.field(40, 8), bits.flag(14));
     let mut registers = Registers::new(bits.flag(55), data, data, glc);
     if matches!(kind, Kind::ToLds(_) | Kind::FromLds) {
         (registers.data, registers.result) = (SPARE, SPARE);
     }
+    let transfer = match kind {
+        Kind::Plain(transfer) => Some(transfer),
+        _ => None,
+    };
     let buffer = Buffer {
         kind,
         resource: 4 * bits.field(48, 5) as u8,
@@ -95,12 +90,7 @@ fn decode(
         scalar_offset: Uniform::decode(bits.field(56, 8), Type::U32, None)?,
         offset: bits.field(0, 12),
         registers,
-        policy: Policy {
-            glc,
-            slc,
-            scc,
-            scalar: false,
-        },
+        policy: cache_control::policy(bits, cache_bits, transfer),
     };
     Some(Instruction::new(name, move |context| {
         Ok(buffer.run(context)?)
@@ -153,12 +143,16 @@ impl Target {
     }
 
     /// The lanes for which the byte this far into their access is in range.
+    ///
+    /// In a buffer of bytes the scalar offset counts too. rocBLAS's kernels rely on that to read
+    /// zeros past the end of a matrix.
     fn in_range(&self, mask: u64, skipped: u32) -> u64 {
         let records = self.resource.records;
+        let bytes_left = records.saturating_sub(self.scalar_offset);
         let is_inside = |&lane: &usize| match &self.indices {
             Some(indices) if self.resource.stride != 0 => indices[lane] < records,
             None if self.resource.adds_lane() => true,
-            _ => self.offsets[lane].wrapping_add(skipped) < records,
+            _ => self.offsets[lane].wrapping_add(skipped) < bytes_left,
         };
         lanes(mask).filter(is_inside).map(|lane| 1 << lane).sum()
     }

@@ -2,17 +2,19 @@
 
 use std::array::from_fn;
 
-use super::ds_table::{DS, Kind};
+use super::ds_table::{DS, GFX942_DS, Kind};
 use super::transfer::{Registers, Transfer, lds_addresses};
-use crate::LANES;
 use crate::context::Context;
 use crate::instruction::{Bits, Instruction, look_up};
 use crate::row::{Row, blend, lanes};
 use crate::space::{Addresses, Faulting, Space};
 use crate::wave::{M0, SPARE, Wave};
+use crate::{Chip, LANES};
 
 pub(crate) fn ds(bits: Bits) -> Option<Instruction> {
-    let (name, kind) = look_up(DS, bits.field(17, 8))?;
+    let opcode = bits.field(17, 8);
+    let own = look_up(GFX942_DS, opcode).filter(|_| bits.chip == Chip::Gfx942);
+    let (name, kind) = own.or_else(|| look_up(DS, opcode))?;
     if matches!(kind, Kind::GlobalWaveSync) {
         return Some(Instruction::unsupported(name));
     }

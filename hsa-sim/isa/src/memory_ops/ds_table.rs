@@ -152,3 +152,11 @@ pub(super) static DS: &[(u8, &str, Kind)] = &[
     (254, "ds_read_b96", One(Load(12, Whole))),
     (255, "ds_read_b128", One(Load(16, Whole))),
 ];
+
+/// What gfx942 adds.
+pub(super) static GFX942_DS: &[(u8, &str, Kind)] = &[
+    (23, "ds_pk_add_f16", One(Atomic(4, atomic::add_f16x2))),
+    (24, "ds_pk_add_bf16", One(Atomic(4, atomic::add_bf16x2))),
+    (183, "ds_pk_add_rtn_f16", Returning(4, atomic::add_f16x2)),
+    (184, "ds_pk_add_rtn_bf16", Returning(4, atomic::add_bf16x2)),
+];

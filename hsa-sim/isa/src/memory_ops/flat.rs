@@ -2,13 +2,14 @@
 
 use std::array::from_fn;
 
-use super::transfer::{Registers, TRANSFERS, Transfer, lds_addresses};
+use super::cache_control;
+use super::transfer::{Part, Registers, Transfer, lds_addresses};
 use crate::context::Context;
 use crate::instruction::{Bits, Instruction, look_up};
 use crate::row::lanes;
 use crate::space::{Addresses, Faulting, Global, Policy, Space};
 use crate::wave::{M0, SPARE, Wave};
-use crate::{LANES, LDS_APERTURE, SCRATCH_APERTURE};
+use crate::{Chip, LANES, LDS_APERTURE, SCRATCH_APERTURE};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Segment {
@@ -22,6 +23,8 @@ struct Flat {
     segment: Segment,
     transfer: Transfer,
     vector_address: usize,
+    /// The address has no vector part, so every lane has the same.
+    is_uniform: bool,
     scalar_address: Option<u8>,
     offset: u64,
     registers: Registers,
@@ -29,42 +32,58 @@ struct Flat {
     to_lds: bool,
 }
 
+/// gfx942 loads into LDS with opcodes of their own, where gfx90a has a bit for it.
+static LOADS_TO_LDS: &[(u8, &str, Transfer)] = &[
+    (38, "load_lds_ubyte", Transfer::Load(1, Part::Whole)),
+    (39, "load_lds_sbyte", Transfer::LoadSigned(1, Part::Whole)),
+    (40, "load_lds_ushort", Transfer::Load(2, Part::Whole)),
+    (41, "load_lds_sshort", Transfer::LoadSigned(2, Part::Whole)),
+    (42, "load_lds_dword", Transfer::Load(4, Part::Whole)),
+];
+
 pub(crate) fn flat(bits: Bits) -> Option<Instruction> {
     const NO_SCALAR_ADDRESS: u8 = 0x7f;
 
-    let opcode = bits.field(18, 7);
-    let (name, transfer) = look_up(TRANSFERS, opcode)?;
+    let (opcode, is_gfx942) = (bits.field(18, 7), bits.chip == Chip::Gfx942);
+    let load_to_lds = look_up(LOADS_TO_LDS, opcode).filter(|_| is_gfx942);
+    let (name, transfer) = load_to_lds.or_else(|| Transfer::look_up(bits.chip, opcode))?;
     let (prefix, segment) = match (bits.field(14, 2), opcode) {
-        // Single- and half-precision atomics are global only, and scratch has no atomics.
-        (0, ..77 | 79..) => ("flat_", Segment::Any),
+        // gfx90a's single- and half-precision atomics are global only.
+        (0, 77 | 78) if !is_gfx942 => return None,
+        (0, _) if load_to_lds.is_none() => ("flat_", Segment::Any),
+        // Scratch has no atomics.
         (1, ..64) => ("scratch_", Segment::Scratch),
         (2, _) => ("global_", Segment::Global),
         _ => return None,
     };
-    let (glc, to_lds) = (bits.flag(16), bits.flag(13));
-    let mut registers = Registers::new(bits.flag(55), bits.field(40, 8), bits.field(56, 8), glc);
+    let is_flat = segment == Segment::Any;
+    let scalar_address =
+        Some(bits.field(48, 7) as u8).filter(|&number| number != NO_SCALAR_ADDRESS && !is_flat);
+    // On gfx942 bit 13 says whether a scratch address has a vector part, which may now be added to
+    // a scalar one. On gfx90a it has one or the other.
+    let (to_lds, has_vector_part) = if is_gfx942 {
+        (load_to_lds.is_some(), bits.flag(13))
+    } else {
+        (bits.flag(13), scalar_address.is_none())
+    };
+    let (data, result) = (bits.field(40, 8), bits.field(56, 8));
+    let mut registers = Registers::new(bits.flag(55), data, result, bits.flag(16));
     if to_lds {
         registers.result = transfer.can_load_to_lds().then_some(SPARE)?;
     }
-    let is_flat = segment == Segment::Any;
     let flat = Flat {
         segment,
         transfer,
         vector_address: bits.field(32, 8) as usize,
-        scalar_address: Some(bits.field(48, 7) as u8)
-            .filter(|&number| number != NO_SCALAR_ADDRESS && !is_flat),
+        is_uniform: segment == Segment::Scratch && !has_vector_part,
+        scalar_address,
         offset: if is_flat {
             bits.field(0, 12).into()
         } else {
             bits.signed(0, 13) as u64
         },
         registers,
-        policy: Policy {
-            glc,
-            slc: bits.flag(17),
-            scc: bits.flag(25),
-            scalar: false,
-        },
+        policy: cache_control::policy(bits, [16, 17, 25], Some(transfer)),
         to_lds,
     };
     Some(Instruction::vectorised(
@@ -86,10 +105,14 @@ impl Flat {
             from_fn(|lane| base.wrapping_add(low[lane].into()))
         };
         match (self.segment, self.scalar_address) {
-            (Segment::Scratch, Some(number)) => {
-                [self.offset.wrapping_add(wave.s[number].into()); LANES]
+            (Segment::Scratch, number) => {
+                let base = number.map_or(0, |number| wave.s[number].into());
+                if self.is_uniform {
+                    [self.offset.wrapping_add(base); LANES]
+                } else {
+                    from(base)
+                }
             }
-            (Segment::Scratch, None) => from(0),
             (_, Some(number)) => from(wave.s.pair(number)),
             (_, None) => from_fn(|lane| {
                 (u64::from(high[lane]) << 32 | u64::from(low[lane])).wrapping_add(self.offset)

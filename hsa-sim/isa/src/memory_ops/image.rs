@@ -1,5 +1,6 @@
 //! The MIMG encoding. Images are not simulated, so its instructions only have names.
 
+use crate::Chip;
 use crate::instruction::{Bits, Instruction, look_up};
 
 static IMAGE_OPS: &[(u8, &str, ())] = &[
@@ -31,5 +32,7 @@ static IMAGE_OPS: &[(u8, &str, ())] = &[
 ];
 
 pub(crate) fn mimg(bits: Bits) -> Option<Instruction> {
-    look_up(IMAGE_OPS, bits.field(18, 7)).map(|(name, ())| Instruction::unsupported(name))
+    // gfx942 has no image instructions.
+    let (name, ()) = look_up(IMAGE_OPS, bits.field(18, 7)).filter(|_| bits.chip == Chip::Gfx90a)?;
+    Some(Instruction::unsupported(name))
 }

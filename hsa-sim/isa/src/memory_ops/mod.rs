@@ -3,6 +3,7 @@
 
 mod atomic;
 mod buffer;
+mod cache_control;
 mod ds;
 mod ds_table;
 mod flat;

@@ -10,7 +10,7 @@ use crate::context::Context;
 use crate::instruction::{Bits, Instruction, look_up};
 use crate::space::{Faulting, Global, Policy, Space};
 use crate::wave::Wave;
-use crate::{AccessKind, CacheOp, LANES};
+use crate::{AccessKind, CacheOp, Chip, LANES};
 
 /// What the base registers hold.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -29,8 +29,8 @@ enum Kind {
     /// This many bytes.
     Atomic(Base, usize, Change),
     Cache(CacheOp),
-    /// A counter of this many MHz.
-    Clock(u32),
+    /// A counter of this many MHz, on gfx90a and on gfx942.
+    Clock(u32, u32),
     Hint,
 }
 
@@ -64,8 +64,8 @@ static SMEM: &[(u8, &str, Kind)] = &[
     (33, "dcache_wb", Cache(CacheOp::WriteBackScalar)),
     (34, "dcache_inv_vol", Cache(CacheOp::InvalidateScalar)),
     (35, "dcache_wb_vol", Cache(CacheOp::WriteBackScalar)),
-    (36, "memtime", Clock(1700)),
-    (37, "memrealtime", Clock(25)),
+    (36, "memtime", Clock(1700, 2100)),
+    (37, "memrealtime", Clock(25, 100)),
     (38, "atc_probe", Hint),
     (39, "atc_probe_buffer", Hint),
     (40, "dcache_discard", Hint),
@@ -155,7 +155,11 @@ fn run(kind: Kind, bits: Bits, Context { wave, memory, .. }: &mut Context) -> Fa
             }
         }
         Cache(op) => memory.cache(op),
-        Clock(megahertz) => {
+        Clock(gfx90a, gfx942) => {
+            let megahertz = match bits.chip {
+                Chip::Gfx90a => gfx90a,
+                Chip::Gfx942 => gfx942,
+            };
             let ticks = START.elapsed().as_nanos() * u128::from(megahertz) / 1000;
             wave.s.set_pair(data, ticks as u64);
         }

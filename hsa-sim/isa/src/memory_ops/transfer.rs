@@ -1,10 +1,11 @@
 //! Moves data between vector registers and any address space.
 
 use super::atomic::{self, Change};
-use crate::LANES;
+use crate::instruction::look_up;
 use crate::row::{Row, lanes};
 use crate::space::{Addresses, Faulting, Space};
 use crate::wave::ACC;
+use crate::{Chip, LANES};
 
 /// The part of a register that a byte or a short goes to or comes from.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -83,6 +84,15 @@ pub(super) static TRANSFERS: &[(u8, &str, Transfer)] = &[
     (108, "atomic_dec_x2", Atomic(8, atomic::DEC)),
 ];
 
+/// The one transfer that only the FLAT encoding has.
+pub(super) const ADD_BF16X2: u32 = 82;
+
+/// What gfx942 adds or changes. Its adder keeps denormals.
+static GFX942_TRANSFERS: &[(u8, &str, Transfer)] = &[
+    (77, "atomic_add_f32", Atomic(4, atomic::add_float::<f32>)),
+    (82, "atomic_pk_add_bf16", Atomic(4, atomic::add_bf16x2)),
+];
+
 /// The first of each tuple of vector registers that an instruction names.
 #[derive(Clone, Copy)]
 pub(super) struct Registers {
@@ -116,6 +126,11 @@ impl Registers {
 }
 
 impl Transfer {
+    pub fn look_up(chip: Chip, opcode: u32) -> Option<(&'static str, Self)> {
+        let own = look_up(GFX942_TRANSFERS, opcode).filter(|_| chip == Chip::Gfx942);
+        own.or_else(|| look_up(TRANSFERS, opcode))
+    }
+
     pub fn size(self) -> usize {
         let (Load(size, _) | LoadSigned(size, _) | Store(size, _) | Atomic(size, _)) = self;
         size
@@ -183,7 +198,7 @@ impl Part {
         }
     }
 
-    /// With ECC on, as on an MI250X, a load into one half of a register clears the other.
+    /// With ECC on, as on an MI250X or MI300X, a load into one half of a register clears the other.
     pub fn place(self, value: u32) -> u32 {
         match self {
             Whole => value,

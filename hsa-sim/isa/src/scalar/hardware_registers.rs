@@ -7,6 +7,8 @@ const MODE: u64 = 1;
 const STATUS: u64 = 2;
 const HW_ID: u64 = 4;
 const SH_MEM_BASES: u64 = 15;
+/// Only gfx942 has it.
+const XCC_ID: u64 = 20;
 
 /// The register, the offset of the field and its mask.
 fn field(selector: u64) -> (u64, u32, u32) {
@@ -32,6 +34,7 @@ pub(super) fn get(wave: &mut Wave, _: u64, selector: u64) -> u64 {
         // The group's waves are dealt out to the four SIMDs of compute unit 0.
         HW_ID => (wave.index / 4) | (wave.index % 4) << 4,
         SH_MEM_BASES => (LDS_APERTURE >> 32 | SCRATCH_APERTURE >> 48) as u32,
+        XCC_ID => wave.die,
         _ => 0,
     };
     ((value & mask) >> offset).into()

@@ -6,8 +6,7 @@ use super::fields::{operand_numbers, pass};
 use super::opcode::{Form, Opcode, VOP1, VOP2};
 use super::result::{Modifiers, Rest};
 use super::source::{Field, Select, V0};
-use super::table::TABLE;
-use super::{cross_lane, packed};
+use super::{cross_lane, packed, table};
 use crate::instruction::{Bits, Instruction};
 use crate::operand::LITERAL;
 use crate::wave::VCC;
@@ -21,7 +20,7 @@ pub(crate) fn is_extended(bits: Bits) -> bool {
 }
 
 pub(crate) fn vop2_is_long(bits: Bits) -> bool {
-    let opcode = TABLE.get(u32::from(VOP2) + bits.field(25, 6));
+    let opcode = table::of(bits.chip).get(u32::from(VOP2) + bits.field(25, 6));
     is_extended(bits) || opcode.is_some_and(takes_literal)
 }
 
@@ -47,7 +46,7 @@ pub(crate) fn vopc(bits: Bits) -> Option<Instruction> {
 /// The 32-bit encodings, which keep their fields in the same places.
 fn short(number: u32, bits: Bits) -> Option<Instruction> {
     let (first, second, to) = (bits.field(0, 9), bits.field(9, 8), bits.field(17, 8));
-    let Some(opcode) = TABLE.get(number) else {
+    let Some(opcode) = table::of(bits.chip).get(number) else {
         return cross_lane::decode(number, [first, 0, 0], Some(bits.literal()), to);
     };
     let with = |first, second, literal| {
@@ -71,16 +70,13 @@ fn short(number: u32, bits: Bits) -> Option<Instruction> {
         }
         _ => with(first, V0 + second, Some(bits.literal()))?,
     };
-    Some(finish(operation))
+    Some(finish(operation, bits))
 }
 
 /// Sub-dword addressing: operands and the result are bytes or halves of their registers.
 fn sdwa(mut operation: Operation, bits: Bits) -> Option<Operation> {
     let field = |lowest| match bits.field(lowest, 3) as u8 {
-        byte @ 0..=3 => Some(Field {
-            offset: 8 * byte,
-            width: 8,
-        }),
+        byte @ 0..=3 => Some(Field::byte(byte)),
         half @ 4..=5 => Some(Field::half(half == 5)),
         6 => Some(Field::WORD),
         _ => None,
@@ -110,7 +106,7 @@ fn sdwa(mut operation: Operation, bits: Bits) -> Option<Operation> {
 
 pub(crate) fn vop3(bits: Bits) -> Option<Instruction> {
     let (number, numbers, to) = (bits.field(16, 10), operand_numbers(bits), bits.field(0, 8));
-    let Some(opcode) = TABLE.get(number) else {
+    let Some(opcode) = table::of(bits.chip).get(number) else {
         return cross_lane::decode(number, numbers, None, to);
     };
     let mut operation = Operation::new(opcode, pass(opcode, numbers, None, to)?);
@@ -127,16 +123,25 @@ pub(crate) fn vop3(bits: Bits) -> Option<Instruction> {
             source.select = Select::Unsigned(Field::half(true));
         }
     }
-    if operation.pass.destination.field != Field::WORD {
+    if opcode.form == Form::ToByte {
+        operation.pass.destination.field = Field::byte(bits.field(13, 2) as u8);
+        operation.pass.destination.rest = Rest::Preserve;
+    } else if operation.pass.destination.field != Field::WORD {
         operation.pass.destination.field = Field::half(bits.flag(14));
     }
-    Some(finish(operation))
+    Some(finish(operation, bits))
 }
 
 /// Applies what the opcode says of its operands and no field does.
-fn finish(mut operation: Operation) -> Instruction {
-    if operation.opcode.form == Form::PackedAccumulate {
-        packed::split(&mut operation, [0, 0b111], [0, 0]);
+fn finish(mut operation: Operation, bits: Bits) -> Instruction {
+    match operation.opcode.form {
+        Form::PackedAccumulate => packed::split(&mut operation, [0, 0b111], [0, 0]),
+        Form::FromFloat8 => {
+            operation.pass.sources[0].set_sign(false, false);
+            operation.pass.destination.field = Field::WORD;
+            operation.modifiers = Modifiers::default();
+        }
+        _ => {}
     }
-    operation.into_instruction()
+    table::of(bits.chip).instruction(operation)
 }

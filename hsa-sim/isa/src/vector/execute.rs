@@ -12,6 +12,9 @@ use crate::operand::Type;
 use crate::row::{Pair, collect};
 use crate::wave::{EXEC, M0, Mode, VCC, Wave};
 
+/// Makes an instruction with its opcode's function compiled in, from a plain operation of one pass.
+pub(super) type Specialiser = Box<dyn Fn(Operation) -> Instruction + Send + Sync>;
+
 /// One application of an opcode's function.
 #[derive(Clone, Copy)]
 pub(super) struct Pass {
@@ -43,7 +46,7 @@ impl Operation {
         }
     }
 
-    pub fn into_instruction(self) -> Instruction {
+    pub fn into_instruction(self, specialiser: Option<&Specialiser>) -> Instruction {
         let passes = || std::iter::once(&self.pass).chain(&self.second_pass);
         let is_plain = self.dpp.is_none()
             && !self.modifiers.any()
@@ -52,7 +55,7 @@ impl Operation {
                 .any(Source::is_modified);
         let has_floats = self.has_floats();
         let name = [self.opcode.name.as_str(), ""];
-        match &self.opcode.specialise {
+        match specialiser {
             _ if !is_plain => Instruction::new(name, move |context| self.run_slowly(context)),
             Some(specialise) if self.second_pass.is_none() => specialise(self),
             _ => Instruction::vectorised(

@@ -43,8 +43,10 @@ pub(super) fn pass(
     let to = to + to_bank;
     let mut sources = [Source::UNUSED; 4];
     for (at, &kind) in opcode.sources.iter().enumerate() {
-        // No field names a fourth operand or the lane's number.
-        let number = numbers.get(at).filter(|_| kind != Type::LaneId);
+        // No field names a fourth operand or the lane's number or mode.
+        let number = numbers
+            .get(at)
+            .filter(|_| !matches!(kind, Type::LaneId | Type::Mode));
         let place = Place::decode(number.copied().unwrap_or(VCC.into()), kind, literal)?;
         sources[at] = Source::new(place, kind);
     }

@@ -5,6 +5,7 @@ use crate::context::Output;
 use crate::float::F16;
 use crate::operand::Type;
 use crate::row::Pair;
+use crate::wave::Mode;
 
 pub(super) type Inputs<'a> = [&'a Pair; 4];
 
@@ -68,6 +69,7 @@ words! {
     F16x2: F16x2, |word| F16x2([F16(word as u16), F16((word >> 16) as u16)]);
     bool: Mask, |word| word != 0;
     LaneId: LaneId, LaneId;
+    Mode: Mode, Mode;
 }
 
 macro_rules! pairs {

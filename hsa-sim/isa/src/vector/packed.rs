@@ -2,17 +2,17 @@
 
 use super::execute::Operation;
 use super::fields::{operand_numbers, pass};
-use super::matrix;
 use super::opcode::{Form, VOP3P};
 use super::result::Destination;
 use super::source::{Field, Place, Select};
-use super::table::TABLE;
+use super::{matrix, table};
 use crate::instruction::{Bits, Instruction};
 use crate::operand::Type;
 
 pub(crate) fn vop3p(bits: Bits) -> Option<Instruction> {
     let number = VOP3P + bits.field(16, 7) as u16;
-    let Some(opcode) = TABLE.get(number.into()) else {
+    let table = table::of(bits.chip);
+    let Some(opcode) = table.get(number.into()) else {
         return matrix::decode(bits);
     };
     let (numbers, to) = (operand_numbers(bits), bits.field(0, 8));
@@ -68,7 +68,7 @@ pub(crate) fn vop3p(bits: Bits) -> Option<Instruction> {
         }
         _ => {}
     }
-    Some(operation.into_instruction())
+    Some(table.instruction(operation))
 }
 
 /// Makes two passes of one: over halves of a register, or over the registers of a pair.

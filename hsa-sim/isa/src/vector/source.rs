@@ -57,6 +57,13 @@ impl Field {
         width: 32,
     };
 
+    pub fn byte(index: u8) -> Self {
+        Self {
+            offset: 8 * index,
+            width: 8,
+        }
+    }
+
     pub fn half(high: bool) -> Self {
         Self {
             offset: 16 * u8::from(high),
@@ -104,7 +111,7 @@ impl Source {
 
     pub fn set_sign(&mut self, absolute: bool, negate: bool) {
         let sign = match self.kind {
-            Type::Mask | Type::LaneId => 0,
+            Type::Mask | Type::LaneId | Type::Mode => 0,
             Type::F16x2 => 0x8000_8000,
             kind => 1 << (kind.bits().min(32) - 1),
         };
@@ -138,6 +145,7 @@ impl Source {
         };
         match kind {
             Type::LaneId => return &LANE_IDS,
+            Type::Mode => spare[0].fill(wave.mode.0),
             Type::Mask => spread(value, &mut spare[0]),
             Type::U64 | Type::I64 | Type::F64 => {
                 spare[0].fill(value as u32);

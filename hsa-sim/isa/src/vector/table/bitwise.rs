@@ -1,7 +1,9 @@
 //! Moves, logic, shifts and bit fields.
 
+use super::builder::Table;
+use crate::Chip;
 use crate::vector::lane::LaneId;
-use crate::vector::opcode::{Form, Table, VOP1, VOP2, VOP3P};
+use crate::vector::opcode::{Form, VOP1, VOP2, VOP3P};
 
 #[rustfmt::skip]
 pub(super) fn add(t: &mut Table) {
@@ -11,6 +13,9 @@ pub(super) fn add(t: &mut Table) {
     t.add(VOP3P + 88, "v_accvgpr_read_b32", copy).form(Form::Accumulators { from: true, to: false });
     t.add(VOP3P + 89, "v_accvgpr_write_b32", copy).form(Form::Accumulators { from: false, to: true });
     t.add(VOP3P + 51, "v_pk_mov_b32", copy).form(Form::PackedMove);
+    if t.chip == Chip::Gfx942 {
+        t.add_wide(VOP1 + 56, "v_mov_b64", |a: u64| a);
+    }
     t.add_hot(VOP2, "v_cndmask_b32", |a: u32, b: u32, second: bool| if second { b } else { a });
 
     t.add(VOP1 + 43, "v_not_b32", |a: u32| !a);

@@ -1,8 +1,9 @@
 //! Comparisons. The low bits of an opcode are the set of relations for which it holds.
 
+use super::builder::Table;
 use crate::float::{F16, Float, is_in_class};
 use crate::vector::lane::{Argument, LaneFn};
-use crate::vector::opcode::{Opcode, Table};
+use crate::vector::opcode::Opcode;
 
 const FLOAT_RELATIONS: [&str; 16] = [
     "f", "lt", "eq", "le", "gt", "lg", "ge", "o", "u", "nge", "nlg", "ngt", "nle", "neq", "nlt",

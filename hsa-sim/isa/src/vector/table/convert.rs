@@ -1,9 +1,10 @@
 //! Conversions. Like Rust's casts, those to integers saturate and turn NaN into zero.
 
+use super::builder::Table;
 use crate::float::{F16, Float, Format, Rounding};
 use crate::vector::opcode::Form::Accumulate;
 use crate::vector::opcode::Formula::Conversion;
-use crate::vector::opcode::{Table, VOP1};
+use crate::vector::opcode::VOP1;
 
 #[rustfmt::skip]
 pub(super) fn add(t: &mut Table) {

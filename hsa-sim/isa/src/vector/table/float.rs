@@ -1,5 +1,7 @@
 //! Floating-point arithmetic.
 
+use super::builder::Table;
+use crate::Chip;
 use crate::float::{
     F16, Float, cos_turns, cube, div_fixup, div_fmas, div_scale, fract, frexp, ldexp, mad, max,
     max3, med3, min, min3, mul_legacy, sin_turns, trig_preop,
@@ -11,7 +13,7 @@ use crate::vector::opcode::Form::{
 use crate::vector::opcode::Formula::{
     Difference, Product, ProductSum, ReverseDifference, Scaling, Sum,
 };
-use crate::vector::opcode::{Table, VOP1, VOP2, VOP3P};
+use crate::vector::opcode::{VOP1, VOP2, VOP3P};
 
 pub(super) fn add(t: &mut Table) {
     half(t);
@@ -87,11 +89,16 @@ fn single(t: &mut Table) {
     t.add_wide(VOP3P + 32, "v_fma_mix_f32", f32::mul_add).rounds(ProductSum).form(Mixed { high: false });
     t.add(VOP3P + 33, "v_fma_mixlo_f16", fma_to_half).rounds(ProductSum).form(Mixed { high: false });
     t.add(VOP3P + 34, "v_fma_mixhi_f16", fma_to_half).rounds(ProductSum).form(Mixed { high: true });
-    t.add(449, "v_mad_f32", mad::<f32>);
-    t.add(VOP2 + 22, "v_mac_f32", mad::<f32>).form(Accumulate);
-    t.add(VOP2 + 23, "v_madmk_f32", mad::<f32>).form(LiteralFactor);
-    t.add(VOP2 + 24, "v_madak_f32", mad::<f32>).form(LiteralAddend);
-    t.add(448, "v_mad_legacy_f32", |a: f32, b: f32, c: f32| mad(mul_legacy(a.flushed(), b.flushed()), 1.0, c));
+    if t.chip == Chip::Gfx90a {
+        t.add(449, "v_mad_f32", mad::<f32>);
+        t.add(VOP2 + 22, "v_mac_f32", mad::<f32>).form(Accumulate);
+        t.add(VOP2 + 23, "v_madmk_f32", mad::<f32>).form(LiteralFactor);
+        t.add(VOP2 + 24, "v_madak_f32", mad::<f32>).form(LiteralAddend);
+        t.add(448, "v_mad_legacy_f32", |a: f32, b: f32, c: f32| mad(mul_legacy(a.flushed(), b.flushed()), 1.0, c));
+    } else {
+        t.add_wide(VOP2 + 23, "v_fmamk_f32", f32::mul_add).rounds(ProductSum).form(LiteralFactor);
+        t.add_wide(VOP2 + 24, "v_fmaak_f32", f32::mul_add).rounds(ProductSum).form(LiteralAddend);
+    }
 
     t.add_wide(VOP2 + 10, "v_min_f32", min::<f32>);
     t.add_wide(VOP2 + 11, "v_max_f32", max::<f32>);

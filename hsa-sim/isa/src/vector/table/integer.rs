@@ -1,6 +1,8 @@
 //! Arithmetic on 32- and 64-bit integers.
 
-use crate::vector::opcode::{Table, VOP2};
+use super::builder::Table;
+use crate::Chip;
+use crate::vector::opcode::VOP2;
 
 #[rustfmt::skip]
 pub(super) fn add(t: &mut Table) {
@@ -17,6 +19,9 @@ pub(super) fn add(t: &mut Table) {
     t.add(VOP2 + 30, "v_subbrev_co_u32", |a, b, c| borrowing_sub(b, a, c)).saturates(|a, b, c| b - a - (c & 1));
     t.add(499, "v_xad_u32", |a: u32, b: u32, c: u32| (a ^ b).wrapping_add(c));
     t.add_hot(509, "v_lshl_add_u32", |a: u32, by: u32, c: u32| a.wrapping_shl(by).wrapping_add(c));
+    if t.chip == Chip::Gfx942 {
+        t.add_hot(520, "v_lshl_add_u64", |a: u64, by: u32, c: u64| (a << (by & 7)).wrapping_add(c));
+    }
     t.add_wide(510, "v_add_lshl_u32", |a: u32, b: u32, by: u32| a.wrapping_add(b).wrapping_shl(by));
     t.add(511, "v_add3_u32", |a: u32, b: u32, c: u32| a.wrapping_add(b).wrapping_add(c));
     t.add(476, "v_sad_u32", |a: u32, b: u32, c: u32| a.abs_diff(b).wrapping_add(c))

@@ -1,8 +1,9 @@
 //! Arithmetic on integers of 16 bits and fewer, alone and packed.
 
+use super::builder::Table;
 use super::integer::{max3, med3, min3};
 use crate::vector::opcode::Form::{Accumulate, Dot, Packed};
-use crate::vector::opcode::{Table, VOP1, VOP2, VOP3P};
+use crate::vector::opcode::{VOP1, VOP2, VOP3P};
 
 #[rustfmt::skip]
 pub(super) fn add(t: &mut Table) {
