@@ -232,10 +232,12 @@ impl<'a> Turn<'a> {
 
     /// Puts a mark behind all operations before this one.
     pub(super) fn seal(&mut self) -> Result<(), Stall> {
-        // Failed work gets no more packets: `Ledger::retire` sees it out.
-        if self.ledger.is_sealed() {
+        // Failed work gets no more packets: `Ledger::retire` sees it out. Nor may the last mark
+        // stand for it, since that mark does not wait for what the failed work was waiting for.
+        let is_draining = self.ledger.draining_from.is_some();
+        if self.ledger.is_sealed() && !is_draining {
             self.extend_last_mark(self.seq - 1);
-        } else if self.ledger.draining_from.is_none() || self.ledger.unmarked {
+        } else if !is_draining || self.ledger.unmarked {
             self.barrier(self.seq - 1, None)?;
         }
         Ok(())

@@ -8,6 +8,7 @@ mod launches;
 mod memory;
 mod model;
 mod modules;
+mod recovery;
 mod repeats;
 pub mod rig;
 mod streams;
