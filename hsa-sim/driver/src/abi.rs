@@ -1,4 +1,4 @@
-//! The amdkfd interface, version 1.14: the ioctls that ROCr uses and their arguments.
+//! The amdkfd interface, version 1.17: the ioctls that ROCr uses and their arguments.
 //!
 //! Each structure ends at the last field that the driver touches, since later releases append.
 
@@ -10,7 +10,7 @@ use bitflags::bitflags;
 pub const IOCTL_TYPE: u8 = b'K';
 pub const VERSION: Version = Version {
     major: 1,
-    minor: 14,
+    minor: 17,
 };
 
 /// A failed ioctl.
@@ -71,6 +71,7 @@ ioctls! {
     MapMemory = 0x18 "map_memory",
     UnmapMemory = 0x19 "unmap_memory",
     SetCuMask = 0x1a "set_cu_mask",
+    AllocQueueGws = 0x1e "alloc_queue_gws",
     Svm = 0x20 "svm",
     SetXnackMode = 0x21 "set_xnack_mode",
     AvailableMemory = 0x23 "available_memory",
@@ -197,6 +198,7 @@ pub mod queue_type {
     pub const SDMA: u32 = 1;
     pub const AQL: u32 = 2;
     pub const SDMA_XGMI: u32 = 3;
+    pub const SDMA_BY_ENGINE: u32 = 4;
 }
 
 #[repr(C)]
@@ -215,13 +217,37 @@ pub struct CreateQueue {
     pub save_area: u64,
 }
 
+/// What a thunk that asks for [`queue_type::SDMA_BY_ENGINE`] passes.
+#[repr(C)]
+pub struct CreateQueueOnEngine {
+    pub queue: CreateQueue,
+    pub save_area_sizes: [u32; 2],
+    pub engine: u32,
+}
+
 #[repr(C)]
 pub struct UpdateQueue {
     pub ring: u64,
     pub queue_id: u32,
     pub ring_bytes: u32,
-    /// Zero suspends the queue.
+    /// Zero in the low byte suspends the queue.
     pub percentage: u32,
+    pub priority: u32,
+}
+
+#[repr(C)]
+pub struct SetCuMask {
+    pub queue_id: u32,
+    pub bits: u32,
+    pub mask: *const u32,
+}
+
+#[repr(C)]
+pub struct AllocQueueGws {
+    pub queue_id: u32,
+    /// Zero takes them away.
+    pub count: u32,
+    pub first: u32,
 }
 
 pub mod event_type {

@@ -98,9 +98,11 @@ impl Driver {
                 Ioctl::AvailableMemory => self.available_memory(cast(args)?)?,
                 Ioctl::Svm => self.svm(args.cast())?,
 
-                Ioctl::CreateQueue => self.queues.create(&self.topology, cast(args)?)?,
+                Ioctl::CreateQueue => self.create_queue(args)?,
                 Ioctl::DestroyQueue => self.queues.destroy(*cast(args)?)?,
                 Ioctl::UpdateQueue => self.queues.update(cast(args)?)?,
+                Ioctl::SetCuMask => self.set_cu_mask(cast(args)?)?,
+                Ioctl::AllocQueueGws => self.queues.allocate_gws(cast(args)?)?,
 
                 Ioctl::CreateEvent => self.events.create(cast(args)?)?,
                 Ioctl::DestroyEvent => self.events.destroy(*cast(args)?)?,
@@ -112,7 +114,6 @@ impl Driver {
                 Ioctl::AcquireVm
                 | Ioctl::GetTileConfig
                 | Ioctl::RuntimeEnable
-                | Ioctl::SetCuMask
                 | Ioctl::SetMemoryPolicy
                 | Ioctl::SetScratchBackingVa
                 | Ioctl::SetTrapHandler => {}
@@ -202,6 +203,31 @@ impl Driver {
                 .lock()
                 .set_svm_attributes(&self.topology, range, attributes)
         }
+    }
+
+    /// # Safety
+    /// As for [`Self::ioctl`].
+    unsafe fn create_queue(&'static self, args: *mut c_void) -> Result {
+        // SAFETY: the caller's promise. The longer structure comes with this type of queue.
+        unsafe {
+            if cast::<abi::CreateQueue>(args)?.queue_type == abi::queue_type::SDMA_BY_ENGINE {
+                let abi::CreateQueueOnEngine { queue, engine, .. } = cast(args)?;
+                self.queues.create(&self.topology, queue, Some(*engine))
+            } else {
+                self.queues.create(&self.topology, cast(args)?, None)
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`Self::ioctl`].
+    unsafe fn set_cu_mask(&self, args: &abi::SetCuMask) -> Result {
+        if !args.bits.is_multiple_of(32) {
+            return Err(EINVAL);
+        }
+        // SAFETY: the caller's promise.
+        let mask = unsafe { array(args.mask.cast_mut(), args.bits / 32) }?;
+        self.queues.set_compute_units(args.queue_id, mask)
     }
 
     /// ROCr sets a signal's event when it stores to the signal, which a queue may be waiting for.

@@ -1,6 +1,6 @@
 //! The driver's own variables. Those of the simulated machine are read by `hsa-sim-gpu`.
 
-use crate::chip::{Chip, GFX90A, GFX1100};
+use crate::chip::{Chip, GFX90A, GFX942, GFX1100, GFX1201, Wiring};
 use crate::failures::Plan;
 
 /// What connects the GPUs.
@@ -28,8 +28,16 @@ pub struct Settings {
 impl Settings {
     pub fn from_env() -> Result<Self, String> {
         let mut machine = hsa_sim_gpu::Settings::from_env().map_err(|error| error.to_string())?;
-        let chips = [("gfx90a", &GFX90A), ("gfx1100", &GFX1100)];
+        let chips = [
+            ("gfx90a", &GFX90A),
+            ("gfx942", &GFX942),
+            ("gfx1100", &GFX1100),
+            ("gfx1201", &GFX1201),
+        ];
         let chip = read("HSA_RS_SIM_CHIP", |text| one_of(text, &chips))?.unwrap_or(&GFX90A);
+        if read("HSA_RS_SIM_VRAM", |_| Ok(()))?.is_none() {
+            machine.vram = chip.vram;
+        }
         machine.execute = read("HSA_RS_SIM_EXECUTE", boolean)?.unwrap_or(chip.is_simulated);
         if machine.execute && !chip.is_simulated {
             return Err("HSA_RS_SIM_EXECUTE is on, but only a gfx90a can execute".into());
@@ -61,7 +69,7 @@ impl Settings {
 
     /// Whether the host is on the GPUs' fabric. It then reaches all of VRAM, as by a large BAR.
     pub fn host_on_xgmi(&self) -> bool {
-        self.fabric == Fabric::Xgmi && self.large_bar
+        self.fabric == Fabric::Xgmi && self.large_bar && self.chip.wiring != Wiring::Mi300x
     }
 }
 

@@ -26,7 +26,7 @@ pub use counters::Counts;
 pub use hsa_sim_isa::{Chip, LDS_APERTURE, SCRATCH_APERTURE};
 pub use machine::{FrontEnd, Halted, Hold, Machine, ticks};
 pub use memory::{AddressSpace, Backing, Block, BlockSpec, GpuSet, Overlap, POISON, Place};
-pub use queue::{Queue, QueueError, QueueErrorKind, QueueSpec};
+pub use queue::{HIGHEST_PRIORITY, NORMAL_PRIORITY, Queue, QueueError, QueueErrorKind, QueueSpec};
 pub use settings::{BadSetting, Settings};
 pub use violation::{Check, Violation};
 

@@ -10,6 +10,7 @@ use crate::checks::{Fences, Images, Signals};
 use crate::compute::Helpers;
 use crate::counters::Counters;
 use crate::lane::Lanes;
+use crate::queue::Contenders;
 use crate::{AddressSpace, Block, Check, Counts, Settings, TICK_NANOS, Violation};
 
 /// Later violations are dropped: the first ones say what went wrong.
@@ -39,6 +40,7 @@ pub struct Machine {
     pub(crate) fences: Fences,
     pub(crate) images: Images,
     pub(crate) helpers: Helpers,
+    pub(crate) contenders: Contenders,
     pub(crate) counters: Counters,
     moment: AtomicU64,
     frozen: AtomicU32,
@@ -58,6 +60,7 @@ impl Machine {
             fences: Fences::default(),
             images: Images::default(),
             helpers: Helpers::default(),
+            contenders: Contenders::default(),
             counters: Counters::default(),
             moment: AtomicU64::new(1),
             frozen: AtomicU32::new(0),
@@ -159,6 +162,11 @@ impl Machine {
     /// A number above every earlier one: the order in which things really happened.
     pub(crate) fn next_moment(&self) -> u64 {
         self.moment.fetch_add(1, SeqCst)
+    }
+
+    /// It stays the same for as long as nothing is submitted, runs or ends.
+    pub(crate) fn moment(&self) -> u64 {
+        self.moment.load(SeqCst)
     }
 
     /// How long newly submitted work is left alone.

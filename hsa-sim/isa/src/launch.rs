@@ -140,6 +140,16 @@ impl Launch {
         })
     }
 
+    /// The most groups that one compute unit holds at once, by its wave slots, registers and LDS.
+    pub fn groups_per_unit(&self) -> u32 {
+        let items: u32 = self.dispatch.group.iter().map(|&n| u32::from(n)).product();
+        let registers = ((self.descriptor.rsrc1 & 63) + 1) * 8;
+        let by_waves = 4 * (512 / registers).min(8) / items.div_ceil(crate::LANES as u32);
+        // LDS is given out in pieces of 512 bytes.
+        let lds = self.dispatch.group_segment_size.next_multiple_of(512);
+        by_waves.min(MAX_LDS.checked_div(lds).unwrap_or(u32::MAX))
+    }
+
     /// Workgroups in each dimension.
     pub fn groups(&self) -> [u32; 3] {
         let Dispatch { grid, group, .. } = self.dispatch;

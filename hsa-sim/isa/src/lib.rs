@@ -38,6 +38,7 @@ pub use decode::{Decoded, decode};
 pub use executor::Executor;
 pub use launch::{Descriptor, Dispatch, Launch, LaunchError};
 pub use memory::{Access, AccessKind, CacheOp, Memory};
+pub use memory_ops::GridBarriers;
 pub use outcome::{Fault, FaultKind, Outcome};
 pub use workgroup::Workgroup;
 

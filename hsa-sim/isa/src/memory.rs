@@ -2,6 +2,8 @@
 
 use std::ptr::NonNull;
 
+use crate::GridBarriers;
+
 /// Why memory is touched.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AccessKind {
@@ -78,4 +80,9 @@ pub unsafe trait Memory {
 
     /// A wave has executed `s_sendmsg sendmsg(MSG_INTERRUPT)`. For a signal, `m0` is its event id.
     fn interrupt(&mut self, _m0: u32) {}
+
+    /// The barriers that all groups share, if the queue has been given them.
+    fn grid_barriers(&mut self) -> Option<&GridBarriers> {
+        None
+    }
 }

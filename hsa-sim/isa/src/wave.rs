@@ -148,6 +148,10 @@ pub(crate) struct Wave {
     pub index: u32,
     /// The accelerator die that it runs on.
     pub die: u32,
+    /// The compute unit that it runs on.
+    pub unit: u32,
+    /// While it waits at a barrier of the whole grid, what it was given on arriving.
+    pub grid_ticket: Option<u64>,
     pub scratch: Scratch,
 }
 
@@ -162,6 +166,8 @@ impl Wave {
             state: State::Ended,
             index,
             die: 0,
+            unit: 0,
+            grid_ticket: None,
             scratch: Scratch::default(),
         }
     }

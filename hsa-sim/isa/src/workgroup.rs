@@ -13,6 +13,7 @@ pub struct Workgroup {
     pub(crate) id: [u32; 3],
     /// The accelerator die that it runs on.
     die: u32,
+    unit: u32,
     /// Empty until the group first runs, as setting waves up may read memory.
     pub(crate) waves: Vec<Wave>,
     spare_waves: Vec<Wave>,
@@ -36,6 +37,11 @@ impl Workgroup {
     /// Which of the chip's [dies](Chip::dies) it runs on.
     pub fn die(&self) -> u32 {
         self.die
+    }
+
+    /// Names the compute unit that its waves find in `HW_ID`, by its bit in a queue's mask.
+    pub fn place_on(&mut self, unit: u32) {
+        self.unit = unit;
     }
 
     pub(crate) fn set_up(
@@ -87,6 +93,8 @@ impl Workgroup {
             wave.mode = initial_mode(descriptor.rsrc1);
             wave.pc = entry;
             wave.die = self.die;
+            wave.unit = self.unit;
+            wave.grid_ticket = None;
             wave.state = State::Ready;
             wave.scratch.reset(dispatch.private_segment_size);
             self.waves.push(wave);

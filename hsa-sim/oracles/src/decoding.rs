@@ -13,7 +13,7 @@ use crate::tools::{Line, Tools};
 /// The instructions that may be named errors. docs/simulator.md gives the reasons.
 const NOT_SIMULATED: [&str; 7] = [
     "image_",
-    "ds_gws_",
+    "ds_gws_sema_",
     "s_rfe_",
     "s_sethalt",
     "s_sendmsghalt",

@@ -96,6 +96,8 @@ exports! {
     }
     optional {
         hsa_amd_signal_wait_any since V5_2
+        hsa_amd_queue_set_priority since V5_2
+        hsa_amd_queue_cu_set_mask since V5_2
         hsa_amd_memory_async_copy_on_engine since V6_0
         hsa_amd_memory_copy_engine_status since V6_0
         hsa_amd_vmem_map since V6_0

@@ -131,7 +131,7 @@ fn a_forked_child_is_refused_and_the_parent_goes_on() {
                 child => libc::waitpid(child, &raw mut status, 0),
             };
         }
-        assert_eq!((version, libc::WEXITSTATUS(status)), ([1, 14], libc::EBADF));
+        assert_eq!((version, libc::WEXITSTATUS(status)), ([1, 17], libc::EBADF));
         let done = submit_barrier(&queue, Barrier::new());
         queue.wait(&done, Some(PATIENCE)).unwrap();
     });

@@ -2,6 +2,7 @@
 
 mod bounds;
 mod calls;
+mod copy_queues;
 mod in_flight;
 mod launches;
 mod machine;

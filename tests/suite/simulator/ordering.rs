@@ -53,6 +53,7 @@ fn queues_race_unless_a_barrier_joins_them() {
             let (other, memory) = (rig.another_queue(), rig.vram());
             let (first, second) = (rig.signal(), rig.signal());
             rig.copy(&rig.host(PoolKind::Fine, 0), &memory);
+            let hold = rig.hold();
             if joined {
                 submit(&other, rig.add_one(&memory, &memory).completion(&first));
                 rig.submit(Barrier::all([&first]).unwrap());
@@ -60,6 +61,9 @@ fn queues_race_unless_a_barrier_joins_them() {
                 submit(&other, rig.add_one(&memory, &memory));
             }
             rig.submit(rig.add_one(&memory, &memory).completion(&second));
+            // A driver that noticed the first doorbell late would take the host to have waited.
+            wait_until(|| other.read_index() == 1);
+            drop(hold);
             if joined {
                 rig.wait(&second);
                 rig.assert_holds(&memory, 2);
@@ -94,7 +98,7 @@ fn the_seed_decides_which_packet_finishes_first() {
                 .completion(&first),
         );
         rig.submit(rig.add_one(&marks, &out).ordered(false).completion(&second));
-        wait_until(|| rig.queue.read_index() == next);
+        wait_until(|| hsa_sim_runtime::testing::counts().dispatches == next);
         drop(hold);
         rig.wait(&first);
         rig.wait(&second);

@@ -123,3 +123,29 @@ fn a_packet_that_the_hardware_refuses_ends_only_its_queue() {
         assert_eq!((done.load(), rig.violations().len()), (1, 0));
     });
 }
+
+#[test]
+fn a_kernel_reads_its_packet_from_the_ring() {
+    for (later_packets, overwrites) in [(63, false), (64, true)] {
+        anywhere(&[], |rig| {
+            // Code object v4 takes the size of a group from the packet.
+            let program = Program::load(&rig.gpu, "packet_reader.hsaco");
+            let (out, done, hold) = (rig.vram(), rig.signal(), rig.hold());
+            let dispatch = rig.dispatch_of(&program, "group_size", 1, &[out.address()]);
+            rig.submit(dispatch.completion(&done));
+            wait_until(|| rig.queue.read_index() == 1);
+            let first = reserve(rig, later_packets);
+            for index in first..first + later_packets {
+                publish(rig, index, Barrier::new());
+            }
+            ring(rig, later_packets);
+            drop(hold);
+            if overwrites {
+                rig.assert_caught(&["'packet'", "kernel group_size", "has overwritten"]);
+            } else {
+                rig.wait(&done);
+                rig.assert_holds(&out, ITEMS);
+            }
+        });
+    }
+}

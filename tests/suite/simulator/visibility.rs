@@ -176,3 +176,36 @@ fn a_check_can_be_turned_off() {
         });
     }
 }
+
+#[test]
+fn a_kernel_needs_a_system_acquire_after_a_store_by_the_host() {
+    for kind in [PoolKind::Coarse, PoolKind::Fine] {
+        anywhere(&[], |rig| {
+            let (mut host, out) = (rig.host(kind, 1), rig.vram());
+            let read =
+                |host: &Allocation, scope| rig.add_one(host, &out).fences(scope, Scope::System);
+            rig.run(read(&host, Scope::System));
+            rig.run(read(&host, Scope::Agent));
+            host.write(8, &[5_u32]).unwrap();
+            rig.run(read(&host, Scope::System));
+            assert_eq!(rig.violations(), [""; 0]);
+
+            host.write(12, &[6_u32]).unwrap();
+            rig.submit(read(&host, Scope::Agent));
+            let address = hex(host.address() + 12);
+            rig.assert_caught(&["'visibility'", &address, "the host has changed"]);
+        });
+    }
+}
+
+#[test]
+fn memory_for_kernel_arguments_is_never_stale() {
+    anywhere(&[], |rig| {
+        let (mut host, out) = (rig.host(PoolKind::Kernarg, 0), rig.vram());
+        for word in 1..3 {
+            host.write(0, &[word; ITEMS as usize]).unwrap();
+            rig.run(rig.add_one(&host, &out).fences(Scope::Agent, Scope::System));
+        }
+        rig.assert_holds(&out, 3);
+    });
+}

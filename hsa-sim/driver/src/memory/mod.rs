@@ -83,6 +83,9 @@ impl Memory {
             backing,
         };
         let block = self.machine.memory().insert(spec).map_err(|_| EINVAL)?;
+        if flags.contains(MemoryFlags::UNCACHED) {
+            block.set_uncached();
+        }
         if is_vram {
             self.vram_used[gpu] += len;
         }

@@ -22,6 +22,10 @@ unsafe extern "C" fn hsa_sim_driver_counter(name: *const c_char) -> i64 {
 
 fn counter(driver: &Driver, name: &str) -> Option<u64> {
     let (counts, sdma) = (driver.machine.counts(), &driver.queues.sdma_counts);
+    if let Some(engine) = name.strip_prefix("sdma_copies.") {
+        let copies = sdma.copies_by_engine.get(engine.parse::<usize>().ok()?)?;
+        return Some(copies.load(Relaxed));
+    }
     Some(match name {
         "dispatches" => counts.dispatches,
         "barriers" => counts.barriers,

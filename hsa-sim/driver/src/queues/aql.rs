@@ -48,6 +48,7 @@ impl AqlQueue {
             std::io::ErrorKind::InvalidInput => EINVAL,
             _ => ENOMEM,
         })?;
+        queue.set_priority(args.priority);
         Ok(Self { queue, doorbell })
     }
 

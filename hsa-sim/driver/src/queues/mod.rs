@@ -11,12 +11,14 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hsa_sim_gpu::{Block, Machine};
+use hsa_sim_gpu::{Block, HIGHEST_PRIORITY, Machine};
 use parking_lot::Mutex;
 
 pub use poller::Poller;
 
-use crate::abi::{CreateQueue, EINVAL, ENOMEM, Result, UpdateQueue, queue_type};
+use crate::abi::{
+    AllocQueueGws, CreateQueue, EINVAL, ENOMEM, Errno, Result, UpdateQueue, queue_type,
+};
 use crate::chip::{HOST_ENGINES, QUEUES_PER_ENGINE};
 use crate::device_file::{DeviceFile, Extent};
 use crate::events::Events;
@@ -42,7 +44,8 @@ pub struct Queues {
 
 struct Entry {
     gpu: usize,
-    queue_type: u32,
+    /// The copy engine. `None` for an AQL queue.
+    engine: Option<u32>,
     ring: u64,
     ring_bytes: u64,
     read_pointer: u64,
@@ -77,12 +80,21 @@ impl Queues {
         self.table.lock().len() as u64
     }
 
-    pub fn create(&'static self, topology: &Topology, args: &mut CreateQueue) -> Result {
-        let gpu = topology.gpu(args.gpu_id)?;
-        let limit = match args.queue_type {
-            queue_type::AQL => doorbell::SLOTS,
-            queue_type::SDMA => HOST_ENGINES * QUEUES_PER_ENGINE,
-            queue_type::SDMA_XGMI => topology.chip().xgmi_engines * QUEUES_PER_ENGINE,
+    /// `engine` is the one that a queue of the type `SDMA_BY_ENGINE` asks for.
+    pub fn create(
+        &'static self,
+        topology: &Topology,
+        args: &mut CreateQueue,
+        engine: Option<u32>,
+    ) -> Result {
+        let (gpu, chip) = (topology.gpu(args.gpu_id)?, topology.chip());
+        let all_engines = HOST_ENGINES + chip.xgmi_engines;
+        let engines = match (args.queue_type, engine) {
+            _ if args.priority > HIGHEST_PRIORITY => return Err(EINVAL),
+            (queue_type::AQL, _) => None,
+            (queue_type::SDMA, _) => Some(0..HOST_ENGINES),
+            (queue_type::SDMA_XGMI, _) => Some(HOST_ENGINES..all_engines),
+            (_, Some(engine)) if engine < all_engines => Some(engine..engine + 1),
             _ => return Err(EINVAL),
         };
         let spin = BENCHMARK_SPIN * u32::from(!self.machine.settings().execute);
@@ -91,29 +103,40 @@ impl Queues {
             .map_err(|_| ENOMEM)?;
 
         let mut table = self.table.lock();
-        let is_alike =
-            |entry: &&Arc<Entry>| (entry.gpu, entry.queue_type) == (gpu, args.queue_type);
-        if table.values().filter(is_alike).count() >= limit as usize {
-            return Err(ENOMEM);
+        let on_this_gpu = || table.values().filter(|entry| entry.gpu == gpu);
+        if on_this_gpu().count() >= chip.most_queues {
+            return Err(Errno(libc::ENOSPC));
         }
+        let load = |engine: &u32| {
+            on_this_gpu()
+                .filter(|it| it.engine == Some(*engine))
+                .count()
+        };
+        let least_loaded = |engines: std::ops::Range<u32>| {
+            let has_room = |engine: &u32| load(engine) < QUEUES_PER_ENGINE as usize;
+            engines.filter(has_room).min_by_key(load).ok_or(ENOMEM)
+        };
+        let engine = engines.map(least_loaded).transpose()?;
         let id = (0..doorbell::SLOTS)
             .find(|id| !table.contains_key(id))
             .ok_or(ENOMEM)?;
         let doorbell = Doorbell::new(self.doorbell_pages[gpu].clone(), id);
         (args.queue_id, args.doorbell_offset) = (id, doorbell.file_offset());
-        let hardware = match args.queue_type {
-            queue_type::AQL => Hardware::Aql(AqlQueue::new(
+        let hardware = match engine {
+            None => Hardware::Aql(AqlQueue::new(
                 &self.machine,
                 &self.events,
                 gpu,
                 args,
                 doorbell,
             )?),
-            _ => Hardware::Sdma(SdmaQueue::new(&self.machine, gpu, args, doorbell)?),
+            Some(engine) => {
+                Hardware::Sdma(SdmaQueue::new(&self.machine, gpu, engine, args, doorbell)?)
+            }
         };
         let entry = Entry {
             gpu,
-            queue_type: args.queue_type,
+            engine,
             ring: args.ring,
             ring_bytes: args.ring_bytes.into(),
             read_pointer: args.read_pointer,
@@ -133,10 +156,33 @@ impl Queues {
     }
 
     pub fn update(&self, args: &UpdateQueue) -> Result {
-        let entry = self.entry(args.queue_id)?;
-        entry
-            .with_aql(|aql| aql.queue.suspend(args.percentage == 0))
-            .ok_or(EINVAL)
+        if args.priority > HIGHEST_PRIORITY {
+            return Err(EINVAL);
+        }
+        let update = |aql: &AqlQueue| {
+            aql.queue.set_priority(args.priority);
+            aql.queue.suspend(args.percentage & 0xff == 0);
+        };
+        self.entry(args.queue_id)?.with_aql(update).ok_or(EINVAL)
+    }
+
+    pub fn set_compute_units(&self, id: u32, mask: &[u32]) -> Result {
+        let set = |aql: &AqlQueue| aql.queue.set_compute_units(mask);
+        self.entry(id)?.with_aql(set).ok_or(EINVAL)
+    }
+
+    /// One queue of a process on each GPU may have the barriers between groups (`pqm_set_gws`).
+    pub fn allocate_gws(&self, args: &mut AllocQueueGws) -> Result {
+        let (entry, wanted) = (self.entry(args.queue_id)?, args.count != 0);
+        let has_them = |other: &Arc<Entry>| {
+            other.gpu == entry.gpu && other.with_aql(|aql| aql.queue.is_cooperative()) == Some(true)
+        };
+        if wanted && self.entries().values().any(has_them) {
+            return Err(Errno(libc::EBUSY));
+        }
+        args.first = 0;
+        let set = |aql: &AqlQueue| aql.queue.set_cooperative(wanted);
+        entry.with_aql(set).ok_or(EINVAL)
     }
 
     /// Readies the queues for a buffer's end. Those that lie in it stop. The others look at their
@@ -154,10 +200,7 @@ impl Queues {
     /// The last dispatch that the newest queue with one has consumed, less its first word.
     pub fn last_dispatch(&self) -> Option<[u32; 16]> {
         let entries = self.entries();
-        let mut queues = entries
-            .values()
-            .rev()
-            .filter(|it| it.queue_type == queue_type::AQL);
+        let mut queues = entries.values().rev().filter(|it| it.engine.is_none());
         queues.find_map(|entry| entry.last_dispatch(&self.machine))
     }
 
@@ -195,7 +238,7 @@ impl Entry {
 
     /// Does not wait for the lock of an SDMA queue, which is held for as long as a copy takes.
     fn with_aql<R>(&self, action: impl FnOnce(&AqlQueue) -> R) -> Option<R> {
-        match &*(self.queue_type == queue_type::AQL).then(|| self.hardware.lock())? {
+        match &*self.engine.is_none().then(|| self.hardware.lock())? {
             Some(Hardware::Aql(aql)) => Some(action(aql)),
             _ => None,
         }

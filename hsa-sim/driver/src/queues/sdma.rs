@@ -17,11 +17,15 @@ pub struct SdmaCounts {
     /// ROCr ends each submission with one atomic add to its signal, which is what is counted.
     pub submissions: AtomicU64,
     pub interrupts: AtomicU64,
+    /// The copy commands of each engine, over all GPUs.
+    pub copies_by_engine: [AtomicU64; 16],
 }
 
 pub struct SdmaQueue {
     machine: Arc<Machine>,
     engine: Engine,
+    /// Which of its GPU's engines that is.
+    number: usize,
     gpu: usize,
     doorbell: Doorbell,
     ring: u64,
@@ -37,6 +41,7 @@ impl SdmaQueue {
     pub fn new(
         machine: &Arc<Machine>,
         gpu: usize,
+        engine: u32,
         args: &CreateQueue,
         doorbell: Doorbell,
     ) -> Result<Self> {
@@ -45,7 +50,8 @@ impl SdmaQueue {
         }
         Ok(Self {
             machine: machine.clone(),
-            engine: Engine::new(machine, gpu, args.queue_id.into()),
+            engine: Engine::new(machine, gpu, engine.into()),
+            number: engine as usize,
             gpu,
             doorbell,
             ring: args.ring,
@@ -122,7 +128,10 @@ impl SdmaQueue {
         let engine = &mut self.engine;
         match packet {
             Packet::Nothing => {}
-            Packet::Copy(rect) => engine.copy(&rect)?,
+            Packet::Copy(rect) => {
+                counts.copies_by_engine[self.number].fetch_add(1, Relaxed);
+                engine.copy(&rect)?;
+            }
             Packet::Fill { to, word, bytes } => engine.fill(to, word, bytes)?,
             Packet::Poll {
                 address,

@@ -1,4 +1,6 @@
 //! The SDMA packets that ROCr writes, from gfx9 to gfx11.
+//!
+//! Those of gfx12 have the same lengths, which is all that matters on a chip that does not execute.
 
 use hsa_sim_gpu::{Pitched, Rect};
 

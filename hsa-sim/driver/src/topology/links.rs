@@ -1,4 +1,4 @@
-//! How the four NUMA nodes and eight dies of an MI250X node are connected.
+//! How the four NUMA nodes and eight dies of a node are connected.
 
 use hsa_sim_gpu::MAX_GPUS;
 
@@ -42,6 +42,19 @@ pub struct Link {
     pub weight: u64,
     /// The least and the most, in MB/s. ROCr spreads a copy over as many engines as their ratio.
     pub bandwidth: [u64; 2],
+    /// The one copy engine that amdkfd recommends for it, if there is one.
+    pub engine: Option<usize>,
+}
+
+/// The link between two GPUs of an MI300X node. amdkfd gives each peer an even-numbered engine of
+/// its own (`kfd_set_recommended_sdma_engines`), though not in this order.
+pub fn in_mesh(from: usize, to: usize) -> Link {
+    Link {
+        kind: Kind::Xgmi,
+        weight: XGMI_WEIGHT,
+        bandwidth: [64_000; 2],
+        engine: Some(2 * (from ^ to)),
+    }
 }
 
 pub fn between(from: Node, to: Node, pcie: bool) -> Link {
@@ -79,6 +92,7 @@ pub fn between(from: Node, to: Node, pcie: bool) -> Link {
         kind,
         weight,
         bandwidth,
+        engine: None,
     }
 }
 

@@ -3,7 +3,7 @@
 mod links;
 
 use crate::abi::{EINVAL, Result};
-use crate::chip::{Chip, HOST_ENGINES, QUEUES_PER_ENGINE};
+use crate::chip::{Chip, HOST_ENGINES, QUEUES_PER_ENGINE, Wiring};
 use crate::settings::{Fabric, Settings};
 
 pub const GPU_CLOCK_HZ: u64 = 1_000_000_000 / hsa_sim_gpu::TICK_NANOS;
@@ -152,6 +152,7 @@ impl Topology {
             ("hive_id", when(fabric == Fabric::Xgmi, 1)),
             ("simd_id_base", first_simd_id(gpu)),
             ("lds_size_in_kb", 64),
+            ("num_gws", 64),
             ("max_slots_scratch_cu", 32),
             ("num_sdma_engines", HOST_ENGINES.into()),
             ("num_sdma_xgmi_engines", chip.xgmi_engines.into()),
@@ -198,7 +199,17 @@ impl Topology {
             (Node::Gpu(_), Node::Gpu(_)) => self.settings.fabric == Fabric::Xgmi,
             _ => self.settings.host_on_xgmi(),
         };
-        let link = links::between(source, target, !xgmi);
+        let link = match (source, target, self.chip().wiring) {
+            (Node::Gpu(from), Node::Gpu(to), Wiring::Mi300x) if xgmi => links::in_mesh(from, to),
+            _ => links::between(source, target, !xgmi),
+        };
+        let host_engines = (1 << HOST_ENGINES) - 1;
+        let xgmi_engines = ((1 << self.chip().xgmi_engines) - 1) << HOST_ENGINES;
+        let engines = match (link.engine, source, target) {
+            (Some(engine), ..) => 1 << engine,
+            (_, Node::Gpu(_), Node::Gpu(_)) if xgmi && xgmi_engines != 0 => xgmi_engines,
+            _ => host_engines,
+        };
         Some(vec![
             ("type", link.kind as u64),
             ("node_from", from as u64),
@@ -206,6 +217,7 @@ impl Topology {
             ("weight", link.weight),
             ("min_bandwidth", link.bandwidth[0]),
             ("max_bandwidth", link.bandwidth[1]),
+            ("recommended_sdma_engine_id_mask", engines),
             ("flags", ENABLED),
         ])
     }

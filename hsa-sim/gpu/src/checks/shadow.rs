@@ -48,10 +48,11 @@ impl Machine {
     pub(crate) fn commit(
         &self,
         work: &Arc<Work>,
-        footprint: Footprint,
+        mut footprint: Footprint,
         clock: &Clock,
         fences: &FenceTimes,
     ) -> Result<(), Halted> {
+        self.check_host_stores(work, &mut footprint, fences)?;
         let newcomer = Newcomer {
             stamp: Arc::new(Stamp {
                 work: work.clone(),

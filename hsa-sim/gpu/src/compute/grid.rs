@@ -11,8 +11,8 @@ use parking_lot::{Condvar, Mutex};
 use super::view::View;
 use crate::checks::{Clock, Footprint};
 use crate::lane::Work;
-use crate::queue::Slot;
-use crate::{COMPUTE_UNITS, Halted, Machine, WAVES_PER_UNIT};
+use crate::queue::{Share, Slot};
+use crate::{Halted, Machine};
 
 /// Instructions in a group's turn.
 const TURN: u64 = 20_000;
@@ -63,13 +63,15 @@ pub(crate) struct Grid {
     pub work: Arc<Work>,
     /// What is known to have finished before it.
     pub clock: Clock,
+    /// As it was published.
     pub(super) packet: Slot,
     pub(super) packet_address: u64,
     pub(super) told_host: AtomicBool,
     pub(super) wrote_remote: AtomicBool,
     pub(super) polled: Mutex<Option<(u64, u32)>>,
-    launch: Launch,
-    most_resident: u64,
+    pub(super) share: Share,
+    pub(super) launch: Launch,
+    pub(super) most_resident: u64,
     state: Mutex<State>,
     left: Condvar,
 }
@@ -80,9 +82,8 @@ impl Grid {
         clock: Clock,
         launch: Launch,
         (packet, packet_address): (Slot, u64),
-        group_items: u32,
+        share: Share,
     ) -> Arc<Self> {
-        let waves = group_items.div_ceil(hsa_sim_isa::LANES as u32);
         Arc::new(Self {
             work,
             clock,
@@ -91,8 +92,9 @@ impl Grid {
             told_host: AtomicBool::new(false),
             wrote_remote: AtomicBool::new(false),
             polled: Mutex::new(None),
+            most_resident: share.units.len() as u64 * u64::from(launch.groups_per_unit()),
             launch,
-            most_resident: (COMPUTE_UNITS * (WAVES_PER_UNIT / waves)).into(),
+            share,
             state: Mutex::default(),
             left: Condvar::new(),
         })
@@ -104,6 +106,8 @@ impl Grid {
         let Some(mut group) = self.take(&mut state, worker) else {
             return Slice::Empty;
         };
+        // A running kernel is progress, to whoever watches for a stall.
+        machine.next_moment();
         state.workers += 1;
         let mut footprint = state.footprints.pop().unwrap_or_default();
         drop(state);
@@ -166,10 +170,23 @@ impl Grid {
         }
         let mut group = worker.spare.take().unwrap_or_default();
         group.start(&self.launch, state.next);
+        let units = &self.share.units;
+        group.place_on(units[(state.next % units.len() as u64) as usize]);
         state.next += 1;
         state.resident += 1;
         state.credit = 0;
         Some(group)
+    }
+
+    /// Whether every group has started.
+    pub fn is_fully_started(&self) -> bool {
+        self.state.lock().next == self.launch.group_count()
+    }
+
+    /// Whether a group has yet to start, and its compute units have room for it.
+    pub fn can_start_a_group(&self) -> bool {
+        let state = self.state.lock();
+        state.next < self.launch.group_count() && state.resident < self.most_resident
     }
 
     /// Whether a second thread would find a group to run.

@@ -3,12 +3,13 @@
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU32, Ordering::*};
 
-use hsa_sim_isa::{Access, AccessKind, CacheOp, Memory};
+use hsa_sim_isa::{Access, AccessKind, CacheOp, GridBarriers, Memory};
 use smallvec::SmallVec;
 
 use super::Grid;
 use crate::checks::Footprint;
 use crate::memory::Pin;
+use crate::queue::Slot;
 use crate::{Check, Machine, Place, Violation};
 
 const WINDOWS: usize = 12;
@@ -27,6 +28,8 @@ pub(super) struct View<'a> {
     grid: &'a Grid,
     windows: SmallVec<[Window; WINDOWS]>,
     evictions: usize,
+    /// What the dispatch's slot in the ring held at the slice's first look.
+    packet: Option<Slot>,
     footprint: &'a mut Footprint,
     /// Delivered after the slice, when no block is pinned.
     pub interrupts: Vec<u32>,
@@ -40,6 +43,7 @@ impl<'a> View<'a> {
             grid,
             windows: SmallVec::new(),
             evictions: 0,
+            packet: None,
             footprint,
             interrupts: Vec::new(),
             violation: None,
@@ -63,6 +67,27 @@ impl<'a> View<'a> {
         self.evictions += 1;
         self.windows[self.evictions % WINDOWS] = window;
         Some(self.evictions % WINDOWS)
+    }
+
+    /// A kernel reads its packet from the ring, whose read index has already passed it.
+    #[inline(never)]
+    fn packet(&mut self) -> Option<&Slot> {
+        if self.packet.is_none() {
+            let (grid, mut slot) = (self.grid, Slot([0; 16]));
+            let (gpu, address) = (grid.work.lane.gpu, grid.packet_address);
+            let bytes = bytemuck::cast_slice_mut(&mut slot.0);
+            self.machine.memory.read(gpu, address, bytes)?;
+            if !slot.has_body_of(&grid.packet) {
+                let message = format!(
+                    "{} reads its own packet, which a later one has overwritten: leave the slots \
+                     just behind the read index alone",
+                    grid.work
+                );
+                self.violation = Some(Violation::new(Check::Packet, gpu, address, message));
+            }
+            self.packet = Some(slot);
+        }
+        self.packet.as_ref()
     }
 
     /// Notes an access that may be part of a conversation with the host or another GPU.
@@ -108,10 +133,9 @@ unsafe impl Memory for View<'_> {
         let (address, len) = (access.address, u64::from(access.len));
         let writes = matches!(access.kind, AccessKind::Write | AccessKind::Atomic);
 
-        // The ring's slot is reused once the read index has passed it.
         let in_packet = address.wrapping_sub(self.grid.packet_address);
         if in_packet < 64 && in_packet + len <= 64 && !writes {
-            let packet = NonNull::from(&self.grid.packet).cast::<u8>();
+            let packet = NonNull::from(self.packet()?).cast::<u8>();
             // SAFETY: the offset is inside the packet.
             return Some(unsafe { packet.add(in_packet as usize) });
         }
@@ -178,6 +202,21 @@ unsafe impl Memory for View<'_> {
             CacheOp::InvalidateL1 => habits.polls = true,
             CacheOp::WriteBackDie | CacheOp::InvalidateScalar | CacheOp::WriteBackScalar => {}
         }
+    }
+
+    fn grid_barriers(&mut self) -> Option<&GridBarriers> {
+        let grid = self.grid;
+        let (groups, room) = (grid.launch.group_count(), grid.most_resident);
+        if groups > room && grid.share.barriers.is_some() && self.violation.is_none() {
+            let message = format!(
+                "{} waits for its whole grid, but only {room} of its {groups} groups fit on the \
+                 GPU at once",
+                grid.work
+            );
+            let gpu = grid.work.lane.gpu;
+            self.violation = Some(Violation::new(Check::Deadlock, gpu, 0, message));
+        }
+        grid.share.barriers.as_deref()
     }
 
     fn interrupt(&mut self, m0: u32) {

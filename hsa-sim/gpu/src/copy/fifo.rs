@@ -8,6 +8,7 @@ use std::time::Instant;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
+use super::backlog::{Backlog, Place};
 use super::{Engine, Rect};
 use crate::checks::{Claims, Clock};
 use crate::lane::{Blocked, Lane, Wait, Work};
@@ -23,6 +24,8 @@ pub struct Copy<'a> {
     pub completion: u64,
     /// Whether the signal gets the copy's start and end.
     pub timed: bool,
+    /// The room that it takes in the ring until it starts, in the unit of the ring's capacity.
+    pub size: u64,
 }
 
 struct Job {
@@ -35,7 +38,7 @@ struct Job {
     host: Arc<Clock>,
     due: Instant,
     claims: Claims,
-    busy: Arc<()>,
+    place: Place,
 }
 
 /// A copy engine that takes copies in order. Dropping it abandons those that are left.
@@ -47,13 +50,17 @@ pub struct CopyQueue {
     /// Locked while a copy is queued, so that the engine's order is the order of submission.
     intake: Mutex<Option<(mpsc::Sender<Job>, fastrand::Rng)>>,
     thread: Option<JoinHandle<()>>,
-    /// Each unfinished copy holds a reference.
-    busy: Arc<()>,
+    backlog: Arc<Backlog>,
 }
 
 impl CopyQueue {
     /// Starts an engine of a GPU. Messages call it "copy engine `id`".
-    pub fn new(machine: &Arc<Machine>, gpu: usize, id: u64) -> std::io::Result<Self> {
+    pub fn new(
+        machine: &Arc<Machine>,
+        gpu: usize,
+        id: u64,
+        capacity: u64,
+    ) -> std::io::Result<Self> {
         let mut engine = Engine::new(machine, gpu, id);
         let lane = engine.lane.clone();
         let (sender, jobs) = mpsc::channel();
@@ -69,20 +76,27 @@ impl CopyQueue {
             lane,
             intake: Mutex::new(Some((sender, fastrand::Rng::with_seed(seed)))),
             thread: Some(thread),
-            busy: Arc::default(),
+            backlog: Backlog::new(capacity),
         })
     }
 
     /// Whether no copy is unfinished.
     pub fn is_idle(&self) -> bool {
-        Arc::strong_count(&self.busy) == 1
+        self.backlog.is_empty()
     }
 
-    /// Queues a copy. On a GPU that has faulted it never completes.
+    /// Waits until the copies queued so far have finished. `caller` is for the message if they
+    /// never do.
+    pub fn drain(&self, caller: &str) -> Result<(), Halted> {
+        self.backlog.drain(&self.machine, &self.lane, caller)
+    }
+
+    /// Queues a copy, after waiting for room in the ring. On a GPU that has faulted it never completes.
     pub fn submit(&self, copy: &Copy<'_>) -> Result<(), Halted> {
         let machine = &self.machine;
         let mut intake = self.intake.lock();
         let (sender, random) = intake.as_mut().ok_or(Halted)?;
+        let place = self.backlog.enter(machine, &self.lane, copy.size)?;
         let work = Work::new(machine, &self.lane, copy.rect.task());
         let mut claims = Claims::new(machine, &work);
         claims.completion(copy.completion)?;
@@ -101,7 +115,7 @@ impl CopyQueue {
             host: machine.signals.host_clock(),
             due: Instant::now() + machine.delay(random),
             claims,
-            busy: self.busy.clone(),
+            place,
         };
         let _ = sender.send(job);
         Ok(())
@@ -118,7 +132,7 @@ impl Drop for CopyQueue {
     }
 }
 
-fn run(engine: &mut Engine, job: Job) -> Result<(), Halted> {
+fn run(engine: &mut Engine, mut job: Job) -> Result<(), Halted> {
     let machine = engine.machine.clone();
     while machine.is_held() || Instant::now() < job.due {
         engine.lane.check(&machine)?;
@@ -133,9 +147,10 @@ fn run(engine: &mut Engine, job: Job) -> Result<(), Halted> {
         await_zero(&machine, &job.work, signal)?;
         engine.poll_succeeded(signal);
     }
+    job.place.leave_ring();
     let start = ticks();
     engine.copy_as(&job.work, &job.rect)?;
-    drop((job.claims, job.busy));
+    drop((job.claims, job.place));
     machine.publish(job.completion, &engine.clock);
     machine.change_signal(&job.work, job.completion, |signal| {
         if job.timed {

@@ -1,5 +1,6 @@
 //! Copy engines. They reach memory directly, past every GPU's L2.
 
+mod backlog;
 mod engine;
 mod fifo;
 

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 
 use super::backing::{Backing, Private};
 use crate::MAX_GPUS;
-use crate::checks::Shadow;
+use crate::checks::{Cached, Shadow};
 use crate::lane::Work;
 
 /// A set of GPUs: bit `n` stands for GPU `n`.
@@ -100,6 +100,7 @@ pub struct Block {
     /// Unfinished work that names the block, by order of submission.
     pub(crate) users: Mutex<BTreeMap<u64, Arc<Work>>>,
     pub(crate) shadow: Mutex<Shadow>,
+    pub(crate) cached: Mutex<Cached>,
 }
 
 impl Block {
@@ -119,6 +120,7 @@ impl Block {
             pins: Default::default(),
             users: Mutex::default(),
             shadow: Mutex::default(),
+            cached: Mutex::default(),
         }
     }
 
@@ -153,6 +155,11 @@ impl Block {
                 std::thread::sleep(Duration::from_micros(20));
             }
         }
+    }
+
+    /// Says that no GPU caches it, as with memory for kernel arguments.
+    pub fn set_uncached(&self) {
+        self.cached.lock().is_uncacheable = true;
     }
 
     pub(crate) fn user(&self) -> Option<Arc<Work>> {
@@ -206,6 +213,14 @@ impl Pin {
         }
         // SAFETY: the offset is inside the backing.
         Some(unsafe { self.start.add(offset as usize) })
+    }
+
+    /// Copies a range out, if the block holds all of it.
+    pub fn read(&self, address: u64, into: &mut [u8]) -> Option<()> {
+        let from = self.bytes(address, into.len() as u64)?;
+        // SAFETY: the pin keeps that many bytes alive, and they cannot be the borrowed ones.
+        unsafe { std::ptr::copy_nonoverlapping(from.as_ptr(), into.as_mut_ptr(), into.len()) };
+        Some(())
     }
 }
 

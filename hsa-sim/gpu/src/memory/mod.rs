@@ -113,11 +113,7 @@ impl AddressSpace {
 
     /// Reads as a GPU would, from one block.
     pub fn read(&self, gpu: usize, address: u64, into: &mut [u8]) -> Option<()> {
-        let pin = self.pin(gpu, address)?;
-        let from = pin.bytes(address, into.len() as u64)?;
-        // SAFETY: the pin keeps that many bytes alive, and they cannot be the borrowed ones.
-        unsafe { std::ptr::copy_nonoverlapping(from.as_ptr(), into.as_mut_ptr(), into.len()) };
-        Some(())
+        self.pin(gpu, address)?.read(address, into)
     }
 
     /// Says where an address lies, in words that follow "which is".

@@ -6,6 +6,7 @@ mod packet;
 mod processor;
 mod ring;
 mod running;
+mod share;
 mod skim;
 
 use std::io;
@@ -17,10 +18,12 @@ use parking_lot::Mutex;
 
 pub use error::{QueueError, QueueErrorKind};
 pub(crate) use packet::{DispatchPacket, Slot};
+pub(crate) use share::{Contenders, Share};
+pub use share::{HIGHEST_PRIORITY, NORMAL_PRIORITY};
 
-use crate::Machine;
 use crate::counters::count;
 use crate::lane::Lane;
+use crate::{COMPUTE_UNITS, Machine};
 use intake::Intake;
 use ring::Ring;
 use skim::Skimmer;
@@ -48,6 +51,7 @@ struct Shared {
     ring: Ring,
     intake: Mutex<Intake>,
     suspended: AtomicBool,
+    share: Mutex<Share>,
     on_error: Box<dyn Fn(&QueueError) -> bool + Send + Sync>,
 }
 
@@ -72,6 +76,7 @@ impl Queue {
             lane,
             ring,
             suspended: AtomicBool::new(false),
+            share: Mutex::default(),
             on_error: spec.on_error,
         });
         let (mut thread, mut skimmer) = (None, None);
@@ -114,6 +119,28 @@ impl Queue {
     pub fn suspend(&self, suspended: bool) {
         self.shared.suspended.store(suspended, SeqCst);
         self.shared.lane.wake();
+    }
+
+    /// Sets the priority of later dispatches, up to [`HIGHEST_PRIORITY`].
+    pub fn set_priority(&self, priority: u32) {
+        self.shared.share.lock().priority = priority.min(HIGHEST_PRIORITY);
+    }
+
+    /// Confines later dispatches to the compute units whose bits are set.
+    pub fn set_compute_units(&self, mask: &[u32]) {
+        let word = |unit: u32| mask.get(unit as usize / 32).copied().unwrap_or(0);
+        let units = (0..COMPUTE_UNITS).filter(|&unit| word(unit) >> (unit % 32) & 1 != 0);
+        self.shared.share.lock().units = units.collect();
+    }
+
+    /// Gives it the GPU's barriers between groups (GWS), or takes them away.
+    pub fn set_cooperative(&self, cooperative: bool) {
+        self.shared.share.lock().barriers = cooperative.then(Arc::default);
+    }
+
+    /// Whether it has the GPU's barriers between groups.
+    pub fn is_cooperative(&self) -> bool {
+        self.shared.share.lock().barriers.is_some()
     }
 
     /// Abandons its packets and ends its kernels, leaving their signals as they are. When this

@@ -65,6 +65,11 @@ impl Slot {
         }
     }
 
+    /// Whether all but the header is the same.
+    pub fn has_body_of(&self, other: &Self) -> bool {
+        self.0[0] >> 16 == other.0[0] >> 16 && self.0[1..] == other.0[1..]
+    }
+
     pub(super) fn has_barrier_bit(&self) -> bool {
         self.0[0] >> 8 & 1 != 0
     }

@@ -10,6 +10,7 @@ use super::error::Stop;
 use super::intake::Submitted;
 use super::packet::{Barrier, Body};
 use super::running::{self, Running};
+use super::share::Contender;
 use super::{QueueError, QueueErrorKind, Shared};
 use crate::abi::AmdQueue;
 use crate::checks::{Clock, Scope};
@@ -27,7 +28,10 @@ struct Processor<'a> {
     /// The next packet to launch.
     head: Option<Submitted>,
     blocked: Option<Blocked>,
+    /// In the order of their packets.
     running: Vec<Running>,
+    /// The index after the last packet launched.
+    launched_until: u64,
     /// Known to every packet that launches from now on.
     launched: Clock,
     /// Known to those that also have the barrier bit.
@@ -45,6 +49,7 @@ pub(super) fn run(queue: &Shared) {
         head: None,
         blocked: None,
         running: Vec::new(),
+        launched_until: queue.ring.descriptor().read_index.load(Acquire),
         launched: Clock::default(),
         completed: Clock::default(),
         worker: Worker::default(),
@@ -85,6 +90,7 @@ impl Processor<'_> {
     fn round(&mut self) -> Result<(), Stop> {
         self.queue.lane.check(&self.queue.machine)?;
         if self.queue.suspended.load(Acquire) {
+            self.running.iter_mut().for_each(|it| it.contender = None);
             return Ok(());
         }
         // Launching all that can be comes first: it is what lets packets overtake each other.
@@ -141,11 +147,9 @@ impl Processor<'_> {
         let mut launch = None;
         let ready = match &body {
             Body::Dispatch(dispatch) => {
-                let ready = self.has_scratch(work, dispatch.scratch)?;
-                if ready {
-                    launch = Some((dispatch, running::prepare(queue, &packet, dispatch)?));
-                }
-                ready
+                // A bad packet is refused before any scratch is asked for on its behalf.
+                launch = Some(running::prepare(queue, &packet, dispatch)?);
+                self.has_scratch(work, dispatch.scratch)?
             }
             Body::Barrier(barrier) => self.is_due(packet.due) && self.passes(work, barrier)?,
             Body::Commands { address, words } => {
@@ -179,15 +183,29 @@ impl Processor<'_> {
         }
         machine.fences.acquire(machine, gpu, slot.acquire());
         queue.ring.consume(machine, packet.index, &slot);
+        self.launched_until = packet.index + 1;
         let clock = self.launched.clone();
         match launch {
-            Some((dispatch, launch)) => {
-                let running = Running::new(queue, packet, dispatch, launch, clock);
-                self.running.push(running);
+            Some(launch) => {
+                self.running
+                    .push(Running::new(queue, packet, launch, clock));
+                self.advance_read_index();
             }
-            None => self.complete(packet, clock, None)?,
+            None => {
+                self.advance_read_index();
+                self.complete(packet, clock, None)?;
+            }
         }
         Ok(true)
+    }
+
+    /// The read index passes a dispatch as it is launched. Hardware starts all its groups before
+    /// it takes the next packet, so the index goes no further until they have started, although
+    /// later packets are already at work here.
+    fn advance_read_index(&self) {
+        let starting = self.running.iter().find(|it| !it.is_fully_started);
+        let index = starting.map_or(self.launched_until, |it| it.packet.index + 1);
+        self.queue.ring.set_read_index(index);
     }
 
     fn check_unchanged(&self, packet: &Submitted) -> Result<(), Halted> {
@@ -316,10 +334,22 @@ impl Processor<'_> {
         let (machine, index) = (&self.queue.machine, self.random.usize(..self.running.len()));
         let alone = self.running.len() == 1;
         let running = &mut self.running[index];
+        if running
+            .contender
+            .as_ref()
+            .is_some_and(Contender::is_outranked)
+        {
+            self.wake_within(NAP);
+            return Ok(());
+        }
         running.start.get_or_insert_with(ticks);
         let slice = running.grid.run_slice(machine, &mut self.worker);
+        running.note_progress();
+        self.advance_read_index();
+        let running = &self.running[index];
         if let Some(clock) = running.finish(self.queue)? {
             let Running { packet, start, .. } = self.running.remove(index);
+            self.advance_read_index();
             self.return_scratch(&packet.work)?;
             self.wake_within(Duration::ZERO);
             return Ok(self.complete(packet, clock, start)?);

@@ -73,7 +73,7 @@ impl Ring {
         Some(slot)
     }
 
-    /// Gives a slot back to the producers.
+    /// Marks a packet as launched. Its body stays, since its kernel may read it.
     pub fn consume(&self, machine: &Machine, index: u64, slot: &Slot) {
         let counters = &machine.counters;
         count(match slot.body() {
@@ -87,8 +87,12 @@ impl Ring {
         if slot.release() == Scope::System {
             count(&counters.system_releases);
         }
-        self.words(index)[0].store(INVALID, Relaxed);
-        self.descriptor().read_index.store(index + 1, Release);
+        self.words(index)[0].store(slot.0[0] & !0xffff | INVALID, Relaxed);
+    }
+
+    /// Gives the slots before `index` back to the producers.
+    pub fn set_read_index(&self, index: u64) {
+        self.descriptor().read_index.store(index, Release);
     }
 
     pub fn has(&self, property: u32) -> bool {

@@ -6,6 +6,7 @@ use hsa_sim_isa::{AccessKind, Descriptor, Dispatch, Fault, FaultKind, Launch, La
 
 use super::error::Stop;
 use super::intake::Submitted;
+use super::share::Contender;
 use super::{DispatchPacket, QueueErrorKind as Kind, Shared};
 use crate::checks::{Clock, FenceTimes};
 use crate::compute::{Failure, Grid};
@@ -18,6 +19,9 @@ pub(super) struct Running {
     fences: FenceTimes,
     /// When its first wave ran, in ticks.
     pub start: Option<u64>,
+    /// Held while it has a group that could start.
+    pub contender: Option<Contender>,
+    pub is_fully_started: bool,
 }
 
 /// Checks a dispatch as the packet processor does.
@@ -69,20 +73,25 @@ pub(super) fn prepare(
 }
 
 impl Running {
-    pub fn new(
-        queue: &Shared,
-        packet: Submitted,
-        dispatch: &DispatchPacket,
-        launch: Launch,
-        clock: Clock,
-    ) -> Self {
-        let items = dispatch.group.iter().map(|&n| u32::from(n)).product();
+    pub fn new(queue: &Shared, packet: Submitted, launch: Launch, clock: Clock) -> Self {
+        let share = queue.share.lock().clone();
+        let contender = Contender::new(&queue.machine, queue.lane.gpu, share.priority);
         let copy = (packet.slot, queue.ring.address_of(packet.index));
         Self {
-            grid: Grid::new(packet.work.clone(), clock, launch, copy, items),
+            grid: Grid::new(packet.work.clone(), clock, launch, copy, share),
             packet,
             fences: queue.machine.fences.times(),
             start: None,
+            contender: Some(contender),
+            is_fully_started: false,
+        }
+    }
+
+    /// Takes note of how far its groups have been started.
+    pub fn note_progress(&mut self) {
+        self.is_fully_started = self.is_fully_started || self.grid.is_fully_started();
+        if self.is_fully_started || !self.grid.can_start_a_group() {
+            self.contender = None;
         }
     }
 
@@ -132,6 +141,10 @@ fn explain(queue: &Shared, work: &Arc<Work>, fault: &Fault) -> Stop {
         }
         FaultKind::ScratchOverflow { .. } | FaultKind::LdsOverflow { .. } => Kind::Aperture,
         FaultKind::Trap(_) => Kind::Trap,
+        FaultKind::Unsupported(name @ ("ds_gws_init" | "ds_gws_barrier")) => {
+            let why = format!("{name} needs the cooperative queue, and would hang on this one");
+            return Stop::error(work, Kind::IllegalInstruction, why);
+        }
         FaultKind::Illegal(_) | FaultKind::Unsupported(_) => Kind::IllegalInstruction,
     };
     Stop::error(work, kind, fault)

@@ -52,6 +52,7 @@ impl Skimmer {
             }
             ring.consume(machine, self.next, &slot);
             self.next += 1;
+            ring.set_read_index(self.next);
             if slot.completion() != 0 {
                 ring.complete(machine, &self.work, slot.completion(), None)?;
             }

@@ -16,7 +16,7 @@ pub(crate) fn ds(bits: Bits) -> Option<Instruction> {
     let own = look_up(GFX942_DS, opcode).filter(|_| bits.chip == Chip::Gfx942);
     let (name, kind) = own.or_else(|| look_up(DS, opcode))?;
     if matches!(kind, Kind::GlobalWaveSync) {
-        return Some(Instruction::unsupported(name));
+        return Some(super::gws::instruction(name, bits));
     }
     let returns = !matches!(kind, Kind::One(_));
     let with_data = |lowest| {

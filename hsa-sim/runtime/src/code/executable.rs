@@ -152,6 +152,13 @@ pub extern "C" fn hsa_executable_freeze(
     _options: *const c_char,
 ) -> hsa_status_t {
     call(|runtime| {
+        let tables = runtime.code.0.lock();
+        let executable = tables.executables.get(&handle.handle);
+        let gpus = Vec::from_iter(executable.iter().flat_map(|it| &it.loads).map(|it| it.gpu));
+        drop(tables);
+        for gpu in gpus {
+            runtime.wait_to_load_code(gpu)?;
+        }
         let tables = &mut *runtime.code.0.lock();
         let executable = tables.executables.get_mut(&handle.handle);
         let executable = executable.ok_or_else(|| runtime.stale_executable(handle))?;

@@ -111,7 +111,7 @@ pub unsafe extern "C" fn hsa_amd_memory_async_copy_on_engine(
         let valid = exists && (!sdma || route.engines() & engine != 0);
         require(valid, HSA_STATUS_ERROR_INVALID_ARGUMENT)?;
         let gpu = route.gpu().ok_or(HSA_STATUS_ERROR)?;
-        let by_kernel = !sdma || route.to == route.from && !force_sdma;
+        let by_kernel = route.to == route.from && !force_sdma;
         let engine = if by_kernel { KERNEL } else { engine.ilog2() };
         let rect = Rect::linear(to as u64, from as u64, bytes as u64);
         runtime.submit_copy(gpu, engine, rect, &order)

@@ -57,6 +57,9 @@ impl Runtime {
             }
             Agent::Cpu(_) => {
                 let region = (self.memory).host_region("allocation", len, fine, GpuSet::NONE)?;
+                if pool.kind == PoolKind::Kernarg {
+                    region.block.set_uncached();
+                }
                 if strict {
                     let poisoned = len.min(POISONED_HOST_BYTES) as usize;
                     // SAFETY: the region is host memory of at least that size, not yet shared.

@@ -47,6 +47,8 @@ impl Runtime {
             HSA_AMD_AGENT_INFO_DOMAIN => 0u32.into(),
             HSA_AMD_AGENT_INFO_COMPUTE_UNIT_COUNT => die.map_or(16, |_| COMPUTE_UNITS).into(),
             HSA_AMD_AGENT_INFO_MAX_WAVES_PER_CU => on_gpu(WAVES_PER_UNIT).into(),
+            HSA_AMD_AGENT_INFO_COOPERATIVE_QUEUES => die.is_some().into(),
+            HSA_AMD_AGENT_INFO_COOPERATIVE_COMPUTE_UNIT_COUNT => on_gpu(COMPUTE_UNITS).into(),
             _ if release < Release::V6_0 => return Err(HSA_STATUS_ERROR_INVALID_ARGUMENT.into()),
             HSA_AMD_AGENT_INFO_TIMESTAMP_FREQUENCY => {
                 (1_000_000_000 / die.map_or(1, |_| TICK_NANOS)).into()

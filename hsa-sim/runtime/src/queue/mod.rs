@@ -2,6 +2,7 @@
 
 mod events;
 mod scratch;
+mod share;
 
 use std::collections::HashMap;
 use std::ffi::c_void;
@@ -21,12 +22,13 @@ use crate::runtime::{Runtime, call, current};
 use crate::signal::{Signal, in_callback};
 use crate::status::{Failure, Result, put, require};
 use scratch::Scratch;
+pub use share::*;
 
 pub const QUEUE_SIZES: RangeInclusive<u32> = 64..=131_072;
 /// Queues that a GPU runs at once. More take turns of a millisecond, idle ones included.
 const HARDWARE_QUEUES: usize = 24;
-/// Queues that the driver allows.
-const MOST_QUEUES: usize = 128;
+/// Queues that the driver allows (`pqm_create_queue`), less the one that ROCr makes for itself.
+const MOST_QUEUES: usize = 126;
 const PACKET_BYTES: u64 = 64;
 
 type Callback = unsafe extern "C" fn(hsa_status_t, *mut hsa_queue_t, *mut c_void);
@@ -37,6 +39,8 @@ pub struct Queues {
     live: RwLock<HashMap<u64, Arc<Queue>>>,
     next_id: AtomicU64,
     creating: [Mutex<()>; MAX_GPUS],
+    /// The address of each GPU's cooperative queue, and how many handles it has.
+    cooperative: [Mutex<(u64, u32)>; MAX_GPUS],
     one_was_destroyed: [AtomicBool; MAX_GPUS],
 }
 
@@ -211,7 +215,9 @@ pub unsafe extern "C" fn hsa_queue_create(
         let gpu = runtime.node.agent(agent)?.gpu();
         let gpu = gpu.ok_or(HSA_STATUS_ERROR_INVALID_QUEUE_CREATION)?;
         if kind == HSA_QUEUE_TYPE_COOPERATIVE {
-            return Err(Failure::not_simulated("a cooperative queue"));
+            let queue = runtime.open_cooperative_queue(gpu)?;
+            // SAFETY: the caller passes a place for a pointer.
+            return unsafe { put(out, queue as *mut hsa_queue_t) };
         }
         require(
             size <= *QUEUE_SIZES.end(),
@@ -242,6 +248,9 @@ pub unsafe extern "C" fn hsa_queue_create(
 pub extern "C" fn hsa_queue_destroy(handle: *mut hsa_queue_t) -> hsa_status_t {
     call(|runtime| {
         let queue = runtime.queue(handle)?;
+        if queue.hardware.is_cooperative() && !runtime.close_cooperative_queue(queue.gpu) {
+            return Ok(());
+        }
         if in_callback() {
             let what = "hsa_queue_destroy in a callback waits for its own thread for ever";
             return Err(runtime.crash(HSA_STATUS_ERROR, what));
