@@ -3,7 +3,7 @@
 use core::ffi::{CStr, c_char, c_int, c_void};
 use core::fmt;
 
-use crate::types::*;
+use crate::generated::{newer_types::*, types::*};
 
 /// A function that the loaded runtime may lack.
 #[derive(Clone, Copy)]

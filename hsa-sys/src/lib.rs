@@ -4,6 +4,9 @@
 //! is never undefined behaviour. Functions are the fields of [`Api`]. Nothing is linked: one binary
 //! builds without ROCm and runs on ROCm 5.2 and later.
 //!
+//! The names are those of ROCr 7.2. A type that 6.3 already had keeps its definition of then,
+//! which later releases still accept.
+//!
 //! ```no_run
 //! let library = hsa_sys::Library::open()?;
 //! // SAFETY: `hsa_init` has no preconditions.
@@ -24,9 +27,11 @@ mod library;
     clippy::all,
     clippy::undocumented_unsafe_blocks
 )]
-#[path = "generated/types.rs"]
-mod types;
+mod generated {
+    pub mod newer_types;
+    pub mod types;
+}
 
 pub use api::{Api, MissingFunction, Optional};
+pub use generated::{newer_types::*, types::*};
 pub use library::{Library, LoadError};
-pub use types::*;

@@ -36,7 +36,7 @@ enum Command {
     /// Measure the simulator against scalar native code
     BenchSim,
 
-    /// Generate hsa-sys from the headers of ROCr 6.3.3
+    /// Generate hsa-sys from the headers of ROCr
     Bindgen(bindgen::Args),
 
     /// Run rocminfo, OpenMP, HIP and rocRAND on the simulated driver

@@ -52,6 +52,10 @@ const REQUIRED: &[&str] = &[
 
 /// Name prefixes, from `hsacore.so.def` at each release's tag. The first match counts.
 const ADDED: &[(&str, &str)] = &[
+    ("hsa_amd_ais_", "7.1"),
+    ("hsa_amd_memory_get_preferred_copy_engine", "7.0"),
+    ("hsa_amd_portable_export_dmabuf_v2", "7.0"),
+    ("hsa_amd_signal_wait_all", "6.4"),
     ("hsa_amd_enable_logging", "6.3"),
     ("hsa_amd_queue_get_info", "6.2"),
     ("hsa_amd_vmem_address_reserve_align", "6.2"),
