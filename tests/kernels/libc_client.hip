@@ -1,17 +1,27 @@
 // A client for the RPC protocol of LLVM's GPU libc, and kernels that use it.
-// With -DLLVM_19 it has that release's symbol and opcodes, otherwise those of LLVM 20 and 21.
+// With -DLLVM_19 it has that release's symbol and opcodes, and with -DLLVM_23 that one's doorbell and locks.
+// Otherwise it is the client of LLVM 20 to 22.
 // build: libc_client.hsaco -Xclang -fcuda-allow-variadic-functions
 // build: libc_client_19.hsaco -Xclang -fcuda-allow-variadic-functions -DLLVM_19
+// build: libc_client_23.hsaco -Xclang -fcuda-allow-variadic-functions -DLLVM_23
 
 typedef unsigned long Word;
 
 enum { NO_OPERATION, EXIT, WRITE_STDOUT, WRITE_STDERR, PUTS = 5, MALLOC = 10, FREE, ABORT = 13, PRINTF_PACKED = 24 };
 
 struct Client {
-  unsigned port_count, *inbox, *outbox;
+  unsigned port_count;
+#ifdef LLVM_23
+  struct { Word *value, *mailbox; unsigned event; }* doorbell;
+#endif
+  unsigned *inbox, *outbox;
   struct { Word lanes; unsigned opcode; }* headers;
   Word (*packets)[8];
+#ifdef LLVM_23
+  unsigned locks[512];
+#else
   unsigned locks[128];
+#endif
 };
 
 #ifdef LLVM_19
@@ -48,6 +58,9 @@ static __device__ Port open_port(unsigned opcode) {
     if (!__ballot(__atomic_load_n(&client.inbox[port.index], __ATOMIC_ACQUIRE) != port.out)) {
       client.headers[port.index].lanes = __ballot(true);
       client.headers[port.index].opcode = PREFIX | opcode;
+#ifdef LLVM_23
+      if (client.doorbell->value && is_leader()) __atomic_fetch_add(client.doorbell->value, 1, __ATOMIC_RELAXED);
+#endif
       return port;
     }
     close_port(&port);

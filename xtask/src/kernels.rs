@@ -151,6 +151,10 @@ fn with_clang(sh: &Shell, recipe: &Recipe, language: Language) -> Result<Vec<u8>
     if language == Language::Hip {
         flags.extend(["-nogpuinc", "-D__HIPCC_RTC__", "-include"].map(OsString::from));
         flags.push(hip_device_header()?.into());
+        // Without a header of this name, `Clang` adds its own basics, which clash with hiprtc's.
+        let include = crate::root().join("target/empty-hip-header");
+        sh.write_file(include.join("hip/hip_runtime.h"), "")?;
+        flags.extend(["-I".into(), include.into()]);
     }
     let (container, form): (_, &[&str]) = match extension(&recipe.object) {
         "hipfb" => (Container::Bundle, &[]),

@@ -7,7 +7,11 @@ use super::Bench;
 
 fn for_each_release(test: fn(&Bench, &Printed)) {
     isolated(&[], || {
-        for file in ["libc_client.hsaco", "libc_client_19.hsaco"] {
+        for file in [
+            "libc_client.hsaco",
+            "libc_client_19.hsaco",
+            "libc_client_23.hsaco",
+        ] {
             test(&Bench::new(file), &Printed::capture());
         }
     });

@@ -14,14 +14,16 @@ use crate::services::shared_memory::SharedMemory;
 const CLIENT: &str = "__llvm_rpc_client";
 /// A pointer to the client, in LLVM 19.
 const CLIENT_POINTER: &str = "__llvm_libc_rpc_client";
-/// The number of ports, four pointers, and a lock bit for each of 4096 ports.
+/// Until LLVM 22: the number of ports, four pointers, and a lock bit for each of 4096 ports.
 const CLIENT_BYTES: usize = 552;
+/// From LLVM 23: a pointer to a doorbell comes second, and there are locks for 16,384 ports.
+const DOORBELL_CLIENT_BYTES: usize = 2096;
 
 const COPY_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
 pub(in crate::services) enum Client {
-    At(u64),
+    At { address: u64, bytes: usize },
     Behind { pointer: u64, module: Range<u64> },
 }
 
@@ -35,8 +37,11 @@ impl Client {
         };
         let symbol = executable.variable(variable.name())?;
         match (variable.name(), symbol.len()) {
-            (CLIENT, CLIENT_BYTES) if variable.is_writable() => {
-                Ok(Some(Self::At(symbol.address())))
+            (CLIENT, bytes @ (CLIENT_BYTES | DOORBELL_CLIENT_BYTES)) if variable.is_writable() => {
+                Ok(Some(Self::At {
+                    address: symbol.address(),
+                    bytes,
+                }))
             }
             (CLIENT_POINTER, 8) => Ok(Some(Self::Behind {
                 pointer: symbol.address(),
@@ -54,8 +59,8 @@ impl Client {
         server: &Server,
         write: &dyn Fn(u64, &[u8]) -> Result<()>,
     ) -> Result<()> {
-        let address = match self {
-            Self::At(address) => *address,
+        let (address, bytes) = match self {
+            Self::At { address, bytes } => (*address, *bytes),
             Self::Behind { pointer, module } => {
                 let address = read_word(agent, *pointer)?;
                 if address < module.start
@@ -65,11 +70,15 @@ impl Client {
                         "{CLIENT_POINTER} points outside the module"
                     )));
                 }
-                address
+                (address, CLIENT_BYTES)
             }
         };
-        let mut client = [0; CLIENT_BYTES / 8];
-        client[..5].copy_from_slice(&server.ports.client_fields());
+        let mut client = server.ports.client_fields().to_vec();
+        if bytes == DOORBELL_CLIENT_BYTES {
+            client.insert(1, server.ports.silent_doorbell());
+        }
+        // The rest is the locks, all open.
+        client.resize(bytes / 8, 0);
         write(address, bytemuck::cast_slice(&client))
     }
 }
@@ -81,7 +90,7 @@ fn unknown_client(reason: impl std::fmt::Display) -> Error {
         reason,
     )
     .remedy(format_args!(
-        "link with a libc whose client has {CLIENT_BYTES} bytes, such as LLVM 19's or 20's"
+        "link with a libc whose client has {CLIENT_BYTES} or {DOORBELL_CLIENT_BYTES} bytes, as in LLVM 19 to 23"
     ))
 }
 

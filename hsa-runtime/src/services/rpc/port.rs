@@ -14,13 +14,15 @@ use crate::services::format::{LONGEST_TEXT, too_long};
 use crate::services::lanes;
 use crate::services::shared_memory::SharedMemory;
 
-/// The client has locks for no more.
+/// Until LLVM 22 the client has locks for no more.
 const MOST_PORTS: usize = 4096;
 /// A lane mask and an opcode.
 const HEADER_BYTES: usize = 16;
 const LANE_BYTES: usize = 64;
+const DOORBELL_BYTES: usize = 64;
 
-/// The server's words, the client's words, the headers, then a packet for each lane of each port.
+/// The server's words, the client's words, the headers, a doorbell, then a packet for each lane of
+/// each port.
 pub(super) struct Ports {
     memory: SharedMemory,
     count: usize,
@@ -33,7 +35,7 @@ impl Ports {
         let waves = agent.compute_units()? as usize * agent.max_waves_per_compute_unit()? as usize;
         let count = waves.clamp(1, MOST_PORTS);
         let wave_size = if wave_size == 32 { 32 } else { 64 };
-        let control = count * (8 + HEADER_BYTES);
+        let control = doorbell_offset(count) + DOORBELL_BYTES;
         let memory = SharedMemory::new(agent, control + count * wave_size * LANE_BYTES, control)?;
         Ok(Self {
             memory,
@@ -54,8 +56,17 @@ impl Ports {
             at(0),
             at(4 * self.count),
             at(self.header(0)),
-            at(self.header(self.count)),
+            at(self.first_packet()),
         ]
+    }
+
+    /// The address of a doorbell of zeros, which a client does not ring. The ports are polled.
+    pub fn silent_doorbell(&self) -> u64 {
+        self.memory.address() + doorbell_offset(self.count) as u64
+    }
+
+    fn first_packet(&self) -> usize {
+        doorbell_offset(self.count) + DOORBELL_BYTES
     }
 
     pub fn is_ours(&self, index: usize) -> bool {
@@ -70,6 +81,10 @@ impl Ports {
     fn header(&self, index: usize) -> usize {
         8 * self.count + index * HEADER_BYTES
     }
+}
+
+fn doorbell_offset(ports: usize) -> usize {
+    (ports * (8 + HEADER_BYTES)).next_multiple_of(DOORBELL_BYTES)
 }
 
 /// One call of one wave. Values are passed as one per active lane, in lane order.
@@ -167,7 +182,7 @@ impl Port {
 
     fn word(&self, lane: usize, word: usize) -> &AtomicU64 {
         let ports = &self.ports;
-        let packet = ports.header(ports.count) + (self.index * ports.wave_size + lane) * LANE_BYTES;
+        let packet = ports.first_packet() + (self.index * ports.wave_size + lane) * LANE_BYTES;
         ports.memory.u64_at(packet + 8 * word)
     }
 }
