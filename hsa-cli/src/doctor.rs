@@ -30,6 +30,11 @@ impl Findings {
         Ok(writeln!(Stdout, "ok       {finding}")?)
     }
 
+    /// Worth knowing, but nothing that keeps the GPUs from working.
+    fn note(&self, finding: impl Display) -> Result<()> {
+        Ok(writeln!(Stdout, "note     {finding}")?)
+    }
+
     fn bad(&mut self, problem: impl Display) -> Result<()> {
         self.problems += 1;
         Ok(writeln!(Stdout, "PROBLEM  {problem:#}")?)
@@ -79,6 +84,15 @@ fn examine(findings: &mut Findings) -> Result<()> {
         "{} started, and loads code objects up to v{version}",
         runtime.library()
     ))?;
+    let release = runtime.release();
+    findings.good(format_args!("it behaves as {release}"))?;
+    if release.crashes_on_a_refused_queue() {
+        findings.note(
+            "ROCr 7 crashes in ReleaseQueueMainScratch when the driver refuses a queue. That is an \
+             error here for a program's own queues, but not for those that ROCr makes for copies, \
+             nor for HIP's. AMD's cure is pull request 2850 of ROCm/rocm-systems, which 7.2.4 lacks",
+        )?;
+    }
     let count = match Device::count() {
         Ok(count) => count,
         Err(error) => return findings.bad(error),

@@ -53,14 +53,14 @@ mod signal;
 pub use hsa_object as object;
 pub use hsa_sys as sys;
 
-pub use agent::{Agent, Isa, Link, LinkKind, PciAddress};
+pub use agent::{Agent, Chip, Isa, Link, LinkKind, PciAddress};
 pub use copy::{CopyBuffer, Engine, Pitched, RawCopy, RawRectCopy, Transfer};
 pub use error::{Error, ErrorKind, Result, Status};
 pub use executable::{Executable, KernelSymbol, VariableSymbol};
 pub use memory::{Allocation, LockedMemory, LockedVec, MemoryPool, PointerInfo, PoolKind};
 pub use packet::{Barrier, Dispatch, Packet, Scope};
 pub use queue::{Queue, QueueBuilder};
-pub use runtime::{Backend, Kept, Runtime, diagnose};
+pub use runtime::{Backend, Kept, Release, Runtime, diagnose};
 pub use settings::job_rank;
 pub use signal::Signal;
 

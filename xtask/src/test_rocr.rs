@@ -3,8 +3,9 @@
 use std::ffi::OsString;
 
 use anyhow::{Result, ensure};
+use xshell::cmd;
 
-use crate::packages::Rocr;
+use crate::packages::{self, Rocr};
 use crate::with_rocr::Environment;
 
 /// The test programs in `tests/` and `tests/generated/` that need no compiler.
@@ -14,12 +15,18 @@ const TARGETS: [&str; 2] = ["suite", "launch"];
 pub struct Args {
     /// The release of ROCr; all of them if left out
     version: Option<Rocr>,
+    /// Run on ROCr 7.2.4 under a tool that intercepts queues, as rocprofiler does
+    #[arg(long, conflicts_with = "version")]
+    intercepted: bool,
     /// Arguments for the tests, such as part of a test's name
     #[arg(last = true)]
     test_arguments: Vec<OsString>,
 }
 
 pub fn run(args: &Args) -> Result<()> {
+    if args.intercepted {
+        return run_intercepted(&args.test_arguments);
+    }
     let chosen = |rocr: &Rocr| args.version.is_none_or(|version| version == *rocr);
     let mut failed = Vec::new();
     for rocr in Rocr::ALL.into_iter().filter(chosen) {
@@ -53,4 +60,25 @@ pub fn passes(environment: &Environment, test_arguments: &[OsString]) -> Result<
         .args(test_arguments)
         .status()?;
     Ok(status.success())
+}
+
+fn run_intercepted(test_arguments: &[OsString]) -> Result<()> {
+    let sh = crate::shell()?;
+    let (headers, out) = (packages::rocr_headers()?, sh.create_temp_dir()?);
+    let (tool, marker) = (out.path().join("intercept.so"), out.path().join("marker"));
+    cmd!(
+        sh,
+        "c++ -O1 -Wall -Werror -shared -fPIC -DAMD_INTERNAL_BUILD -isystem {headers} hsa-sim/driver/clients/intercept.cpp -o {tool}"
+    )
+    .quiet()
+    .run()?;
+    let environment = Environment::new(Rocr::V7_2_4, false)?
+        .with_variable("HSA_TOOLS_LIB", tool)
+        .with_variable("INTERCEPT_MARKER", &marker);
+    ensure!(
+        passes(&environment, test_arguments)?,
+        "tests failed with their queues intercepted"
+    );
+    ensure!(marker.exists(), "the tool intercepted no queue");
+    Ok(())
 }

@@ -46,6 +46,7 @@ pub struct Environment {
     driver: PathBuf,
     library_dirs: Vec<PathBuf>,
     hip: bool,
+    extra: Vec<(&'static str, OsString)>,
 }
 
 impl Environment {
@@ -56,6 +57,7 @@ impl Environment {
             library_dirs: vec![rocr.library_dir()?],
             driver: build_library("hsa-sim-driver", release, &[])?,
             hip: false,
+            extra: Vec::new(),
         })
     }
 
@@ -73,6 +75,12 @@ impl Environment {
     /// Adds a folder to the search path for libraries, after ROCr's.
     pub fn with_libraries(mut self, folder: PathBuf) -> Self {
         self.library_dirs.push(folder);
+        self
+    }
+
+    /// Sets one more variable.
+    pub fn with_variable(mut self, name: &'static str, value: impl Into<OsString>) -> Self {
+        self.extra.push((name, value.into()));
         self
     }
 
@@ -95,6 +103,7 @@ impl Environment {
             let allowed = env::var("HSA_RS_SIM_ALLOW").unwrap_or_default();
             variables.push(("HSA_RS_SIM_ALLOW", format!("launch,{allowed}").into()));
         }
+        variables.extend(self.extra.clone());
         Ok(variables)
     }
 

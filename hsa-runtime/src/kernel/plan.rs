@@ -36,12 +36,15 @@ pub(crate) struct Entry {
     hidden: HiddenLayout,
     max_group_size: u64,
     max_group_dims: [u64; 3],
+    max_groups: [u64; 3],
     required_group_size: Option<[u64; 3]>,
     uniform_groups: bool,
     static_lds: u32,
     max_lds: u32,
     /// Work-items that all hardware queues together may hold scratch for.
     resident_items: u64,
+    /// ROCr runs fewer waves at once rather than take more than this.
+    scratch_limit: u64,
 }
 
 /// An [`Entry`] with its sizes of LDS and stack.
@@ -106,11 +109,13 @@ impl Plan {
                 .min(metadata.max_group_size())
                 .into(),
             max_group_dims: agent.max_group_dims()?.map(u64::from),
+            max_groups: agent.chip().max_groups().map(u64::from),
             required_group_size: (metadata.required_group_size()).map(|size| size.map(u64::from)),
             uniform_groups: metadata.uniform_groups(),
             static_lds: metadata.group_segment_size(),
             max_lds: agent.lds_size()?,
             resident_items: waves * u64::from(metadata.wave_size()) * queues,
+            scratch_limit: agent.scratch_limit()?,
             metadata: metadata.clone(),
             device,
             image,
@@ -158,7 +163,7 @@ impl Plan {
     /// The most device memory that ROCr may need as this kernel's scratch.
     #[inline]
     pub(crate) fn scratch_bytes(&self) -> u64 {
-        u64::from(self.scratch) * self.entry.resident_items
+        (u64::from(self.scratch) * self.entry.resident_items).min(self.entry.scratch_limit)
     }
 
     /// Whether its argument block is valid on one hardware queue only.
@@ -230,8 +235,9 @@ impl Entry {
             return Err(self.bad_group([x, y, z]));
         }
         for axis in 0..3 {
-            if grid.items[axis] > u32::MAX.into() {
-                return Err(self.grid_too_large(grid.items[axis], axis));
+            // There are never more groups than work-items, so nearly every grid passes at once.
+            if grid.items[axis] > self.max_groups[axis] {
+                self.check_long_axis(grid.items[axis], [x, y, z][axis], axis)?;
             }
         }
         let [left_x, left_y, left_z] = grid.remainder;
@@ -265,12 +271,20 @@ impl Entry {
     }
 
     #[cold]
-    fn grid_too_large(&self, items: u64, axis: usize) -> Error {
-        let (axis, limit) = (["x", "y", "z"][axis], u32::MAX);
-        self.misuse(format_args!(
-            "the grid has {items} work-items along {axis}, and the limit is {limit}"
-        ))
-        .remedy("use another axis too, or a loop in the kernel")
+    fn check_long_axis(&self, items: u64, group_size: u64, axis: usize) -> Result<()> {
+        let (count, what, limit) = if items > u32::MAX.into() {
+            (items, "work-items", u32::MAX.into())
+        } else {
+            (items.div_ceil(group_size), "groups", self.max_groups[axis])
+        };
+        if count <= limit {
+            return Ok(());
+        }
+        let axis = ["x", "y", "z"][axis];
+        let reason = format!("the grid has {count} {what} along {axis}, and the limit is {limit}");
+        Err(self
+            .misuse(reason)
+            .remedy("use another axis too, or a loop in the kernel"))
     }
 
     #[cold]

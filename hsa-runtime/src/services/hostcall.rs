@@ -40,6 +40,23 @@ const CALL_FUNCTION: u32 = 1;
 const PRINTF: u32 = 2;
 const DEVICE_MEMORY: u32 = 3;
 
+/// Waves pass packets with atomics on host memory. Without them a kernel would wait for ever, so
+/// HIP refuses too (`submitKernelInternal` in `rocvirtual.cpp`).
+fn check_atomics(agent: &Agent) -> Result<()> {
+    match agent.link_to(&agent.nearest_cpu()?)? {
+        Some(link) if !link.has_atomics() => {
+            let reason = "it needs PCIe atomics, and the link from this GPU to the host has none";
+            Err(
+                Error::new(ErrorKind::Unsupported, "offer hostcall", reason).remedy(
+                    "compile with optimisation and -mprintf-kind=buffered, and without assert or \
+                 malloc, or put the GPU in a slot that passes atomics on",
+                ),
+            )
+        }
+        _ => Ok(()),
+    }
+}
+
 /// One hardware queue's buffer. A stopped queue's waves keep their packets, so none is shared.
 pub(super) struct Hostcall {
     queue: QueueKey,
@@ -53,6 +70,7 @@ pub(super) struct Hostcall {
 
 impl Hostcall {
     pub fn new(agent: &Agent, queue: QueueKey, doorbell: &Arc<Signal>) -> Result<Self> {
+        check_atomics(agent)?;
         // A wave never checks for an empty free stack, so each that can be resident needs a packet.
         let waves = agent.compute_units()? as usize * agent.max_waves_per_compute_unit()? as usize;
         let packets = waves.max(2);

@@ -1,5 +1,6 @@
 //! The CPUs and GPUs of the machine.
 
+mod chip;
 mod isa;
 mod topology;
 
@@ -9,11 +10,13 @@ use std::hash::{Hash, Hasher};
 use hsa_sys::*;
 use once_cell::sync::OnceCell;
 
+pub use chip::Chip;
 pub use isa::Isa;
 pub use topology::{Link, LinkKind, PciAddress};
 
 use crate::ffi::{self, Failure, NameBuffer, list, query};
 use crate::memory::PoolData;
+use crate::queue::QueueHistory;
 use crate::runtime::health;
 use crate::{Error, ErrorKind, Result, Runtime};
 
@@ -38,6 +41,7 @@ pub(crate) struct AgentData {
     name: String,
     pci: Option<PciAddress>,
     pub(crate) pools: OnceCell<Vec<PoolData>>,
+    pub(crate) queues: QueueHistory,
 }
 
 impl AgentData {
@@ -77,6 +81,7 @@ impl AgentData {
             name: ffi::text(&name),
             pci,
             pools: OnceCell::new(),
+            queues: QueueHistory::default(),
         })
     }
 }
@@ -205,6 +210,9 @@ impl Agent {
     }
 
     /// The most work-items in a grid along each axis.
+    ///
+    /// ROCr 7 answers 2³¹ − 1, 65535 and 65535, which HIP takes as numbers of groups. What the
+    /// hardware needs is in [`Chip::max_groups`].
     #[doc(alias = "HSA_AGENT_INFO_GRID_MAX_DIM")]
     pub fn max_grid_dims(&self) -> Result<[u32; 3]> {
         // SAFETY: the attribute is three `u32`.
@@ -273,7 +281,7 @@ impl Agent {
     }
 
     fn number(&self, attribute: hsa_agent_info_t, what: &str) -> Result<u32> {
-        // SAFETY: this file calls it only with attributes that are a `u32`.
+        // SAFETY: this module calls it only with attributes that are a `u32`.
         unsafe { self.info(attribute, what) }
     }
 

@@ -78,6 +78,7 @@ impl fmt::Display for LinkKind {
 pub struct Link {
     kind: LinkKind,
     distance: u32,
+    atomics: bool,
 }
 
 impl Link {
@@ -102,6 +103,12 @@ impl Link {
     /// The driver's weight for the path: smaller is nearer.
     pub fn distance(self) -> u32 {
         self.distance
+    }
+
+    /// Whether 32-bit and 64-bit atomics work across it. A PCIe bridge or a virtual machine may
+    /// not pass them on.
+    pub fn has_atomics(self) -> bool {
+        self.atomics
     }
 }
 
@@ -196,6 +203,13 @@ impl Agent {
             .iter()
             .map(|hop| hop.numa_distance)
             .fold(0, u32::saturating_add);
-        Ok(Some(Link { kind, distance }))
+        let atomics = path
+            .iter()
+            .all(|hop| hop.atomic_support_32bit && hop.atomic_support_64bit);
+        Ok(Some(Link {
+            kind,
+            distance,
+            atomics,
+        }))
     }
 }

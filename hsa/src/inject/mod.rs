@@ -141,3 +141,8 @@ pub(crate) fn wrap_if_installed(api: &'static Api) -> &'static Api {
         api
     }
 }
+
+/// Enters something that ROCr acquired as part of another resource, and that is released alone.
+pub(crate) fn adopt(resource: Resource, handle: u64) {
+    lock(&STATE).ledger.acquire(resource, handle);
+}

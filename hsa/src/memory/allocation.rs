@@ -25,7 +25,7 @@ pub struct Allocation {
 
 #[allow(clippy::len_without_is_empty, reason = "an allocation is never empty")]
 impl Allocation {
-    pub(super) fn new(pool: &MemoryPool, len: usize) -> Result<Self> {
+    pub(super) fn new(pool: &MemoryPool, len: usize, flags: u32) -> Result<Self> {
         health::check()?;
         let (owner, kind) = (pool.owner(), pool.kind());
         let (api, node) = (owner.runtime().api(), owner.node());
@@ -45,7 +45,7 @@ impl Allocation {
         let allocating = owner.runtime().allocating();
         // SAFETY: the pool is valid.
         let result =
-            unsafe { call!(api.hsa_amd_memory_pool_allocate(pool.raw(), len, 0, &mut base)) };
+            unsafe { call!(api.hsa_amd_memory_pool_allocate(pool.raw(), len, flags, &mut base)) };
         drop(allocating);
         if let Err(failure) = result {
             tracing::debug!(node, bytes = len, %kind, status = %failure.status, "allocation failed");

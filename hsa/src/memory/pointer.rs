@@ -93,7 +93,7 @@ impl Runtime {
     }
 
     /// `agents` receives the count of agents with access, and their list, from `malloc`.
-    pub(super) fn raw_pointer_info(
+    pub(crate) fn raw_pointer_info(
         &self,
         address: u64,
         agents: Option<(&mut u32, &mut *mut hsa_agent_t)>,

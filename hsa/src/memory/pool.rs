@@ -231,7 +231,22 @@ impl MemoryPool {
     /// until a GPU is [allowed](Allocation::allow) to.
     #[doc(alias = "hsa_amd_memory_pool_allocate")]
     pub fn allocate(&self, bytes: usize) -> Result<Allocation> {
-        Allocation::new(self, bytes)
+        match self.kind {
+            PoolKind::Kernarg => self.allocate_kernargs(bytes),
+            _ => Allocation::new(self, bytes, HSA_AMD_MEMORY_POOL_STANDARD_FLAG),
+        }
+    }
+
+    /// Allocates `bytes` for kernel arguments, as [`allocate`](Self::allocate) does in a kernarg
+    /// pool. They are mapped as executable, which the firmware of some GPUs insists on.
+    #[doc(alias = "HSA_AMD_MEMORY_POOL_EXECUTABLE_FLAG")]
+    pub fn allocate_kernargs(&self, bytes: usize) -> Result<Allocation> {
+        let flags = if self.owner.runtime().release().has_executable_flag() {
+            HSA_AMD_MEMORY_POOL_EXECUTABLE_FLAG
+        } else {
+            HSA_AMD_MEMORY_POOL_STANDARD_FLAG
+        };
+        Allocation::new(self, bytes, flags)
     }
 
     /// Allocates `bytes` that `agents` can reach too. If the grant fails, the memory is freed.

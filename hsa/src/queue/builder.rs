@@ -3,8 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use super::creation;
 use super::failure::{Listener, Watch};
-use super::hardware::HardwareQueue;
 use super::parked::Shape;
 use crate::{Agent, Error, ErrorKind, Queue, Result};
 
@@ -87,7 +87,7 @@ fn create(gpu: &Agent, shape: Shape) -> Result<Queue> {
         ..shape
     };
     let watch = Watch::new(gpu);
-    let hardware = HardwareQueue::create(gpu, shape.size, &watch)?;
+    let hardware = creation::create(gpu, shape.size, &watch)?;
     let mut queue = Queue::assemble(gpu, hardware, watch, Some(plain));
     if shape.profiling {
         let failed = |failure: crate::ffi::Failure| failure.during("profile a queue").on(gpu);

@@ -1,5 +1,6 @@
 //! Turns ROCr's report of a queue error into an [`Error`]. Without a callback ROCr aborts.
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use hsa_sys::*;
@@ -14,6 +15,7 @@ pub(super) struct Watch {
     api: &'static Api,
     device: String,
     node: u32,
+    stranded_scratch: Arc<AtomicU64>,
     error: OnceLock<Error>,
     listener: Mutex<Option<Listener>>,
 }
@@ -24,6 +26,7 @@ impl Watch {
             api: gpu.runtime().api(),
             device: gpu.to_string(),
             node: gpu.node(),
+            stranded_scratch: gpu.data().queues.stranded_scratch.clone(),
             error: OnceLock::new(),
             listener: Mutex::new(None),
         })
@@ -90,8 +93,16 @@ impl Watch {
             });
         let operation = format!("grow scratch (node {node}, {need}{held} bytes held)");
         let reason = format!("there is no room for it: {}", ffi::quote(self.api, status));
-        Error::new(ErrorKind::ScratchExhausted, operation, reason)
-            .remedy("free device memory, or give the kernel a smaller stack")
+        let error = Error::new(ErrorKind::ScratchExhausted, operation, reason);
+        match self.stranded_scratch.load(Ordering::Relaxed) {
+            0 => error.remedy("free device memory, or give the kernel a smaller stack"),
+            bytes => error
+                .note(format_args!(
+                    "queues that failed earlier hold {bytes} bytes of scratch, which this ROCr \
+                     cannot take back on a driver before Linux 6.5"
+                ))
+                .remedy("start the program again, or use a newer amdgpu driver"),
+        }
     }
 }
 

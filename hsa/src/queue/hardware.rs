@@ -1,15 +1,15 @@
 //! A queue inside ROCr, without an owner or a policy.
 
 use std::ffi::c_void;
-use std::ptr::{self, NonNull};
+use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
 use hsa_sys::*;
 
 use super::protocol::Ring;
 use crate::ffi::{Failure, call};
-use crate::{Agent, ErrorKind, Result, Status};
+use crate::{Result, Status};
 
 /// Words in a packet.
 const WORDS: usize = 16;
@@ -22,7 +22,7 @@ pub(super) trait ErrorSink: Send + Sync {
     fn report(&self, status: Status, queue: &HardwareQueue);
 }
 
-unsafe extern "C" fn on_error<S: ErrorSink>(
+pub(super) unsafe extern "C" fn on_error<S: ErrorSink>(
     status: hsa_status_t,
     raw: *mut hsa_queue_t,
     sink: *mut c_void,
@@ -52,51 +52,6 @@ unsafe impl Send for HardwareQueue {}
 unsafe impl Sync for HardwareQueue {}
 
 impl HardwareQueue {
-    /// Creates a queue of `size` packets, which must be valid for `gpu`, that reports to `watch`.
-    pub(super) fn create<S: ErrorSink>(gpu: &Agent, size: u32, watch: &Arc<S>) -> Result<Self> {
-        // Asking for scratch here fails or crashes in ROCr 6.2 and later. It comes with the first
-        // dispatch that needs it.
-        const NO_SEGMENT: u32 = u32::MAX;
-        let (api, node) = (gpu.runtime().api(), gpu.node());
-        // ROCr's count is given back by `destroy`, after which no callback runs.
-        let data = Arc::into_raw(watch.clone());
-        let mut raw = ptr::null_mut();
-        let creating = gpu.runtime().creating_queue();
-        // SAFETY: the agent is valid, and `data` lives as long as the queue.
-        let result = unsafe {
-            call!(api.hsa_queue_create(
-                gpu.raw(),
-                size,
-                HSA_QUEUE_TYPE_MULTI,
-                Some(on_error::<S>),
-                data.cast_mut().cast::<c_void>(),
-                NO_SEGMENT,
-                NO_SEGMENT,
-                &mut raw,
-            ))
-        };
-        drop(creating);
-        let ring_bytes = u64::from(size) * 64;
-        if let Err(failure) = result {
-            // SAFETY: there is no queue to call back.
-            drop(unsafe { Arc::from_raw(data) });
-            let status = failure.status;
-            tracing::error!(node, packets = size, ring_bytes, scratch_bytes = 0, %status, "queue creation failed");
-            let operation = format!(
-                "create a queue (node {node}, {size} packets, {ring_bytes} bytes of ring, no scratch)"
-            );
-            return Err(match failure.during(operation).on(gpu) {
-                error if error.kind() == ErrorKind::OutOfResources => error.remedy(
-                    "use fewer queues, or fewer processes on this GPU, or free some memory",
-                ),
-                error => error,
-            });
-        }
-        tracing::debug!(node, packets = size, ring_bytes, queue = ?raw, "queue created");
-        // SAFETY: on success `raw` is a live queue.
-        Ok(unsafe { Self::from_raw(api, raw) })
-    }
-
     /// # Safety
     ///
     /// `raw` is a live queue, and stays so while the result is used.
@@ -140,20 +95,6 @@ impl HardwareQueue {
         unsafe { call!(api.hsa_queue_inactivate(self.raw())) }
     }
 
-    /// Whether this ROCr survives `hsa_queue_destroy`, which only 6.0 does; the functions tested
-    /// here came with it and with 6.1. Earlier ones can sleep through their event thread's answer.
-    /// Later ones keep a pointer to the queue and follow it when VRAM runs out.
-    pub(super) fn can_destroy(&self) -> bool {
-        self.api.hsa_amd_vmem_map.is_present()
-            && !self.api.hsa_amd_agent_set_async_scratch_limit.is_present()
-    }
-
-    /// ROCr 5 asserts at its shutdown that no queue holds scratch. It destroys its own queues
-    /// then, so destroying ours adds no new risk.
-    pub(super) fn must_not_outlive_runtime(&self) -> bool {
-        !self.api.hsa_amd_vmem_map.is_present()
-    }
-
     /// # Safety
     ///
     /// ROCr is older than 6.1, the queue is idle, stopped or has reported an error, and no copy
@@ -176,6 +117,41 @@ impl HardwareQueue {
         // SAFETY: every queue of ROCr is an `amd_queue_t`. Its event thread may be writing.
         unsafe { AtomicU32::from_ptr(&raw mut (*queue).scratch_resource_descriptor[2]) }
             .load(Ordering::Relaxed)
+    }
+
+    pub(super) fn holds_scratch(&self) -> bool {
+        let queue = self.raw().cast::<amd_queue_t>();
+        // SAFETY: as in `scratch_bytes`.
+        let address =
+            unsafe { AtomicU64::from_ptr(&raw mut (*queue).scratch_backing_memory_location) };
+        // The size has only 32 bits, so 4 GiB reads as 0.
+        self.scratch_bytes() != 0 || address.load(Ordering::Relaxed) != 0
+    }
+
+    /// Whether this is a profiler's stand-in for a queue, whose doorbell is an ordinary signal.
+    pub(super) fn is_intercepted(&self) -> bool {
+        let doorbell = crate::ffi::pointer(self.doorbell.handle).cast::<amd_signal_t>();
+        // SAFETY: the handle of a signal is the address of its `amd_signal_t`, whose kind is constant.
+        unsafe { (*doorbell).kind == AMD_SIGNAL_KIND_USER.into() }
+    }
+
+    pub(super) fn load_inactive_signal(&self) -> i64 {
+        // SAFETY: the queue is live, and with it the signal.
+        unsafe { (self.api.hsa_signal_load_scacquire)(self.inactive_signal()) }
+    }
+
+    pub(super) fn store_inactive_signal(&self, code: i64) {
+        // SAFETY: the queue is live, and with it the signal.
+        unsafe { (self.api.hsa_signal_store_screlease)(self.inactive_signal(), code) }
+    }
+
+    fn inactive_signal(&self) -> hsa_signal_t {
+        // SAFETY: every queue of ROCr is an `amd_queue_t`, and this field is constant.
+        unsafe { (*self.raw().cast::<amd_queue_t>()).queue_inactive_signal }
+    }
+
+    pub(super) fn ring_address(&self) -> u64 {
+        self.ring.expose_provenance() as u64
     }
 
     /// The first unfinished dispatch that needs scratch. Only for a queue that has stopped, whose
@@ -241,4 +217,49 @@ impl Ring for HardwareQueue {
         // SAFETY: the queue is live, and with it its doorbell.
         unsafe { (self.api.hsa_signal_store_screlease)(self.doorbell, last as i64) }
     }
+}
+
+/// A queue whose ring is in VRAM. The host's stores there are write-combined, so a header could
+/// overtake the body of its packet (`BlitKernel::PopulateQueue` in ROCr fences for the same reason).
+pub(super) struct WriteCombined<'a>(pub(super) &'a HardwareQueue);
+
+impl Ring for WriteCombined<'_> {
+    fn slots(&self) -> u64 {
+        self.0.slots()
+    }
+
+    fn read_index(&self) -> u64 {
+        self.0.read_index()
+    }
+
+    fn compare_and_swap_write_index(&self, expected: u64, new: u64) -> u64 {
+        self.0.compare_and_swap_write_index(expected, new)
+    }
+
+    unsafe fn write_body(&self, index: u64, body: &[u32]) {
+        // SAFETY: the contract is the same.
+        unsafe { self.0.write_body(index, body) }
+    }
+
+    unsafe fn publish(&self, index: u64, header: u32) {
+        store_fence();
+        // SAFETY: the contract is the same.
+        unsafe { self.0.publish(index, header) }
+    }
+
+    fn ring_doorbell(&self, last: u64) {
+        store_fence();
+        self.0.ring_doorbell(last);
+    }
+}
+
+/// Orders write-combined stores too, which on x86 a fence of the language need not.
+fn store_fence() {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has SSE.
+    unsafe {
+        std::arch::x86_64::_mm_sfence();
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    std::sync::atomic::fence(Ordering::SeqCst);
 }

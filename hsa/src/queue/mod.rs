@@ -1,11 +1,14 @@
 //! The rings through which a GPU is given packets.
 
 mod builder;
+mod crash_guard;
+mod creation;
 mod failure;
 mod hardware;
 mod parked;
 mod protocol;
 mod release;
+mod scratch;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -15,15 +18,17 @@ use std::{fmt, thread};
 use hsa_sys::hsa_queue_t;
 
 pub use builder::QueueBuilder;
+pub(crate) use creation::{QueueHistory, create_internal_queue};
 use failure::Watch;
-use hardware::HardwareQueue;
+use hardware::{HardwareQueue, WriteCombined};
 pub(crate) use parked::Parked;
 use parked::Shape;
 use protocol::{Cursor, Ring};
+use scratch::Handler;
 
 use crate::runtime::health;
 use crate::signal::timed_out;
-use crate::{Agent, Error, ErrorKind, Packet, Result, Signal, lock};
+use crate::{Agent, Error, ErrorKind, Packet, Result, Signal, lock, settings};
 
 /// A hardware queue of one GPU.
 ///
@@ -44,7 +49,8 @@ use crate::{Agent, Error, ErrorKind, Packet, Result, Signal, lock};
 ///
 /// Dropping a queue gives its packets two seconds to finish, and then [stops](Self::stop) it.
 /// Destroying a queue can hang ROCr 5 and crash 6.1 and later, so there an idle one is kept for
-/// the next builder, and a failed or stopped one is [left alone](crate::Runtime::kept).
+/// the next builder, and a failed or stopped one gives back its scratch and its ring, and
+/// the rest is [left alone](crate::Runtime::kept).
 #[doc(alias = "hsa_queue_t")]
 pub struct Queue {
     hardware: HardwareQueue,
@@ -52,6 +58,10 @@ pub struct Queue {
     cursor: Mutex<Cursor>,
     /// The driver gives a stopped queue's doorbell to another queue, so it must not be rung.
     stopped: AtomicBool,
+    /// Whether it is running and its ring is in host memory, so that one test of a flag is all that
+    /// the usual submission needs.
+    is_plain: AtomicBool,
+    ring_is_in_vram: bool,
     watch: Arc<Watch>,
     gpu: Agent,
     /// `None` for a queue made elsewhere, which does not report to `watch` and is never reused.
@@ -74,9 +84,13 @@ impl Queue {
         shape: Option<Shape>,
     ) -> Self {
         let write = hardware.write_index();
+        let ring_is_in_vram =
+            settings::verbatim(settings::RINGS_IN_VRAM).is_some_and(|it| it == "1");
         Self {
             hardware,
-            cursor: Mutex::new(Cursor { write, read: 0 }),
+            cursor: Mutex::new(Cursor { write, limit: 0 }),
+            is_plain: AtomicBool::new(!ring_is_in_vram),
+            ring_is_in_vram,
             stopped: AtomicBool::new(false),
             watch,
             gpu: gpu.clone(),
@@ -127,6 +141,13 @@ impl Queue {
         self.hardware.size()
     }
 
+    /// The most packets that can wait in the ring: two fewer than its [size](Self::size), because
+    /// a running kernel still reads its own packet.
+    #[inline]
+    pub fn capacity(&self) -> u32 {
+        self.hardware.capacity() as u32
+    }
+
     /// The index of the first packet that still holds its slot. Earlier ones have been launched,
     /// but need not have completed. A reused queue does not start at 0.
     #[inline]
@@ -140,7 +161,7 @@ impl Queue {
     }
 
     /// The bytes of scratch that ROCr has given it, if any. A new queue has none: scratch comes
-    /// with the first dispatch that needs it, and goes with the queue.
+    /// with the first dispatch that needs it, and goes when the queue is stopped.
     pub fn scratch_bytes(&self) -> Option<usize> {
         (!health::is_forked())
             .then(|| self.hardware.scratch_bytes() as usize)
@@ -194,11 +215,11 @@ impl Queue {
         health::check()?;
         let mut cursor = lock(&self.cursor);
         let mut first = None;
-        for batch in packets.chunks(self.size() as usize) {
+        for batch in packets.chunks(self.capacity() as usize) {
             for attempt in 0_u32.. {
                 self.check()?;
                 // SAFETY: the caller vouches for the packets.
-                if let Some(index) = unsafe { cursor.try_submit(&self.hardware, batch) } {
+                if let Some(index) = unsafe { self.try_submit_at(&mut cursor, batch) } {
                     first.get_or_insert(index);
                     break;
                 }
@@ -209,6 +230,20 @@ impl Queue {
             }
         }
         Ok(first.unwrap_or(cursor.write))
+    }
+
+    /// # Safety
+    ///
+    /// As for [`submit`](Self::submit).
+    unsafe fn try_submit_at(&self, cursor: &mut Cursor, packets: &[Packet]) -> Option<u64> {
+        // SAFETY: the caller vouches for the packets.
+        unsafe {
+            if self.ring_is_in_vram {
+                cursor.try_submit(&WriteCombined(&self.hardware), packets)
+            } else {
+                cursor.try_submit(&self.hardware, packets)
+            }
+        }
     }
 
     /// Whether `wanted` packets fit now. It asks the GPU only when the ring looks full.
@@ -224,9 +259,10 @@ impl Queue {
         !*stopped.get_mut() && !health::is_forked() && cursor.has_room(hardware, wanted as u64)
     }
 
-    /// Submits all of `packets` with one doorbell and no lock, and returns the index of the first.
+    /// Submits all of `packets` with no lock, and returns the index of the first. The doorbell is
+    /// rung once, and on the way at the end of the ring and after every 256th slot.
     ///
-    /// `None`, with nothing submitted, if they do not fit or the queue is stopped. It does not look
+    /// `None`, with nothing submitted, if they do not [fit](Self::capacity) or the queue is stopped. It does not look
     /// for failures: before trying again, check [`error`](Self::error) and
     /// [`Runtime::check`](crate::Runtime::check).
     ///
@@ -235,8 +271,9 @@ impl Queue {
     /// As for [`submit`](Self::submit).
     #[inline]
     pub unsafe fn try_submit(&mut self, packets: &[Packet]) -> Option<u64> {
-        if *self.stopped.get_mut() || health::is_forked() {
-            return None;
+        if !*self.is_plain.get_mut() || health::is_forked() {
+            // SAFETY: the contract is the same.
+            return unsafe { self.try_submit_unusually(packets) };
         }
         let cursor = self
             .cursor
@@ -244,6 +281,18 @@ impl Queue {
             .unwrap_or_else(PoisonError::into_inner);
         // SAFETY: the caller vouches for the packets.
         unsafe { cursor.try_submit(&self.hardware, packets) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`submit`](Self::submit).
+    #[cold]
+    unsafe fn try_submit_unusually(&self, packets: &[Packet]) -> Option<u64> {
+        if self.is_stopped() || health::is_forked() {
+            return None;
+        }
+        // SAFETY: the caller vouches for the packets.
+        unsafe { self.try_submit_at(&mut lock(&self.cursor), packets) }
     }
 
     /// Sleeps until one of its packets has brought `signal` to 0.
@@ -258,16 +307,26 @@ impl Queue {
     }
 
     /// Takes the queue off the GPU for good. Its unfinished packets are abandoned, their signals
-    /// stay as they are, and later submissions fail.
+    /// stay as they are, its scratch is given back, and later submissions fail.
     #[doc(alias = "hsa_queue_inactivate")]
     pub fn stop(&self) -> Result<()> {
+        self.stop_and_settle().map(|_| ())
+    }
+
+    fn stop_and_settle(&self) -> Result<Handler> {
         health::check_not_forked()?;
         self.stopped.store(true, Ordering::Relaxed);
+        self.is_plain.store(false, Ordering::Relaxed);
         // A producer that waits for room sees the flag and lets go.
         let _no_producer = lock(&self.cursor);
         self.hardware
             .inactivate()
-            .map_err(|failure| failure.during("stop a queue").on(&self.gpu))
+            .map_err(|failure| failure.during("stop a queue").on(&self.gpu))?;
+        // After a fault this may be ROCr's event thread, and nothing will need scratch again.
+        Ok(match health::check() {
+            Ok(()) => self.return_scratch(),
+            Err(_) => Handler::Busy,
+        })
     }
 
     /// Does what `Drop` does, and reports packets that did not finish or a release that failed.

@@ -1,12 +1,13 @@
 //! Idle queues without an owner, kept for reuse where ROCr cannot destroy them.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use hsa_sys::hsa_agent_t;
 
 use super::failure::Watch;
 use super::hardware::HardwareQueue;
-use crate::{Kept, Result, lock};
+use crate::{Agent, Kept, Queue, Result, Runtime, lock};
 
 /// What cannot be changed once a queue has run a packet.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -21,14 +22,23 @@ pub(crate) struct Parked {
     idle: Mutex<Vec<(Shape, HardwareQueue, Arc<Watch>)>>,
     /// Stopped for good, each with its watch if it is ours, and to be destroyed at a shutdown.
     dead: Mutex<Vec<(HardwareQueue, Option<Arc<Watch>>)>>,
+    holds_scratch: AtomicBool,
 }
 
 impl Parked {
-    /// Takes note of a stopped queue that nobody will use again.
+    /// Takes note of a stopped queue that nobody will use again, on a ROCr before 6.1.
     pub(super) fn bury(&self, queue: HardwareQueue, watch: Option<Arc<Watch>>) {
-        if queue.must_not_outlive_runtime() {
-            lock(&self.dead).push((queue, watch));
-        }
+        lock(&self.dead).push((queue, watch));
+    }
+
+    pub(super) fn note_held_scratch(&self) {
+        self.holds_scratch.store(true, Ordering::Relaxed);
+    }
+
+    /// Whether a queue that is never destroyed may hold scratch. `hsa_shut_down` asserts that none
+    /// does (`~ScratchCache`).
+    pub(crate) fn holds_scratch(&self) -> bool {
+        self.holds_scratch.load(Ordering::Relaxed)
     }
 
     pub(super) fn park(&self, shape: Shape, queue: HardwareQueue, watch: Arc<Watch>) {
@@ -54,19 +64,22 @@ impl Parked {
 
     /// Gives the hardware back before a shutdown. From ROCr 6.1, destroying is unsafe even now,
     /// because HIP or MPI may keep ROCr running.
-    pub(crate) fn retire_all(&self) -> Result<()> {
-        let mut parked = lock(&self.idle);
+    pub(crate) fn retire_all(&self, runtime: &Runtime) -> Result<()> {
         let mut results = Vec::new();
-        parked.retain(|(_, queue, watch)| {
-            let result = queue.inactivate();
-            if result.is_ok() {
-                self.bury(*queue, Some(watch.clone()));
+        let idle = std::mem::take(&mut *lock(&self.idle));
+        for (shape, hardware, watch) in idle {
+            // One that cannot be stopped stays parked, for the next attempt.
+            if let Err(failure) = hardware.inactivate() {
+                results.push(Err(failure.during("stop a parked queue")));
+                self.park(shape, hardware, watch);
+                continue;
             }
-            results.push(result.map_err(|failure| failure.during("stop a parked queue")));
-            result.is_err()
-        });
+            let gpu = Agent::from_raw(runtime, shape.gpu)?;
+            let queue = Queue::assemble(&gpu, hardware, watch, Some(shape));
+            results.push(queue.retire_unused("this ROCr cannot safely destroy it"));
+        }
         for (queue, watch) in lock(&self.dead).drain(..) {
-            // SAFETY: `bury` has checked the version, and this is the stopped queue's last copy.
+            // SAFETY: only a ROCr before 6.1 has buried queues, and this is the stopped queue's last copy.
             let result = unsafe { queue.destroy(watch.as_ref()) };
             results.push(result.map_err(|failure| failure.during("destroy a queue")));
         }

@@ -2,10 +2,24 @@
 
 use crate::Packet;
 
+/// Slots that are never filled. The read index passes a packet when it is launched, but its kernel
+/// reads it from the ring for as long as it runs. HIP keeps slots free too (`rocvirtual.cpp`).
+const SPARE_SLOTS: u64 = 2;
+
+/// The most packets for one doorbell. Under a profiler, ROCr 7.2 copies a batch that wraps round the
+/// ring into room for this many (pull request 2185 of ROCm/rocm-systems).
+const BATCH: u64 = 256;
+
 /// A ring, with the indices and the doorbell that go with it. Indices only grow.
 pub(super) trait Ring {
-    /// The number of slots.
+    /// The number of slots, a power of two.
     fn slots(&self) -> u64;
+
+    /// The most packets that it holds at once.
+    #[inline]
+    fn capacity(&self) -> u64 {
+        self.slots() - SPARE_SLOTS
+    }
 
     /// The first packet that the consumer may still read, with acquire ordering.
     fn read_index(&self) -> u64;
@@ -36,7 +50,8 @@ pub(super) trait Ring {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Cursor {
     pub(super) write: u64,
-    pub(super) read: u64,
+    /// The read index plus the capacity: no packet may go here or beyond.
+    pub(super) limit: u64,
 }
 
 impl Cursor {
@@ -44,11 +59,11 @@ impl Cursor {
     #[inline]
     pub(super) fn has_room(&mut self, ring: &impl Ring, packets: u64) -> bool {
         let end = self.write.saturating_add(packets);
-        if end <= self.read + ring.slots() {
+        if end <= self.limit {
             return true;
         }
-        self.read = ring.read_index();
-        end <= self.read + ring.slots()
+        self.limit = ring.read_index() + ring.capacity();
+        end <= self.limit
     }
 
     /// Publishes all of `packets` and returns the index of the first, or none of them.
@@ -62,17 +77,25 @@ impl Cursor {
         ring: &impl Ring,
         packets: &[Packet],
     ) -> Option<u64> {
-        if packets.is_empty() {
+        let Some((head, rest)) = packets.split_first() else {
             return Some(self.write);
-        }
+        };
         let first = self.reserve(ring, packets.len() as u64)?;
-        for (index, packet) in (first..).zip(packets) {
+        let put = |index, packet: &Packet| {
             let (header, body) = packet.split();
             // SAFETY: `index` is reserved, and the caller vouches for the packet.
             unsafe {
                 ring.write_body(index, body);
                 ring.publish(index, header);
             }
+        };
+        put(first, head);
+        for (index, packet) in (first + 1..).zip(rest) {
+            // Both sizes are powers of two, so the end of the ring is such a place too.
+            if index & (ring.slots().min(BATCH) - 1) == 0 {
+                ring.ring_doorbell(index - 1);
+            }
+            put(index, packet);
         }
         ring.ring_doorbell(self.write - 1);
         Some(first)

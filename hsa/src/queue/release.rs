@@ -3,8 +3,12 @@
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+use hsa_sys::{HSA_EXT_POINTER_TYPE_HSA, hsa_amd_pointer_info_t};
+
+use super::scratch::Handler;
+use crate::ffi::{self, call};
 use crate::runtime::health;
-use crate::{Barrier, Kept, Queue, Result, Signal, callback};
+use crate::{Barrier, Error, ErrorKind, Kept, Queue, Result, Signal, callback};
 
 /// How long a dropped queue may take to finish its packets.
 const DRAIN_LIMIT: Duration = Duration::from_secs(2);
@@ -22,35 +26,90 @@ impl Queue {
             self.leave("destroying a queue after a fault never returns");
             return Ok(());
         }
+        let release = self.gpu.runtime().release();
         // Destroying waits for ROCr's event thread, which a callback may be running on.
-        let can_destroy = self.hardware.can_destroy() && !callback::is_inside();
+        let can_destroy = !release.remembers_destroyed_queues()
+            && !release.may_hang_destroying_a_queue()
+            && !callback::is_inside();
         let has_failed = self.watch.error().is_some();
         if can_destroy && (drained.is_ok() || has_failed) {
             return self.destroy();
         }
-        if let (Ok(()), Some(shape)) = (&drained, self.shape) {
-            tracing::debug!(node = self.gpu.node(), queue = ?self.raw(), "queue parked");
-            self.gpu
-                .runtime()
-                .parked()
-                .park(shape, self.hardware, self.watch.clone());
+        match (drained, self.shape) {
+            (Ok(()), Some(shape)) => {
+                tracing::debug!(node = self.gpu.node(), queue = ?self.raw(), "queue parked");
+                let parked = self.gpu.runtime().parked();
+                parked.park(shape, self.hardware, self.watch.clone());
+                Ok(())
+            }
+            (Ok(()), None) => {
+                self.retire("it cannot be reused, and this ROCr cannot safely destroy it")
+            }
+            (Err(error), _) => {
+                let retired = self.retire(format_args!(
+                    "it can be neither reused nor safely destroyed: {error}"
+                ));
+                if has_failed || was_stopped {
+                    retired
+                } else {
+                    retired.and(Err(error))
+                }
+            }
+        }
+    }
+
+    /// Retires a queue that has no packets in flight, where dropping it would park it.
+    pub(super) fn retire_unused(mut self, reason: &str) -> Result<()> {
+        self.owned = false;
+        self.retire(reason)
+    }
+
+    /// Stops a queue that nobody will use again, and releases as much of it as this ROCr allows.
+    fn retire(&self, reason: impl std::fmt::Display) -> Result<()> {
+        let runtime = self.gpu.runtime();
+        let handler = self.stop_and_settle().inspect_err(|_| {
+            self.leave(&reason);
+            runtime.parked().note_held_scratch();
+        })?;
+        if runtime.release().remembers_destroyed_queues() {
+            self.leave(reason);
+            if self.strand_scratch(handler) {
+                runtime.parked().note_held_scratch();
+            }
+            return self.free_ring(handler);
+        }
+        // A handler that ends on a trap is the queue's only one, so nothing is left to wait for.
+        let is_trap = |error: &Error| error.kind() != ErrorKind::ScratchExhausted;
+        if handler == Handler::Ended && self.watch.error().is_some_and(is_trap) {
+            return self.destroy();
+        }
+        self.leave(reason);
+        let watch = self.shape.map(|_| self.watch.clone());
+        runtime.parked().bury(self.hardware, watch);
+        Ok(())
+    }
+
+    /// Frees the ring of a stopped queue that will never be destroyed, since it is nearly all of
+    /// the queue's host memory. ROCr takes it from a pool, as it does any other block.
+    fn free_ring(&self, handler: Handler) -> Result<()> {
+        let (runtime, ring) = (self.gpu.runtime(), self.hardware.ring_address());
+        let is_unused = runtime.release().ignores_abandoned_rings()
+            && handler != Handler::Busy
+            && !self.hardware.is_intercepted();
+        let is_block = |info: hsa_amd_pointer_info_t| {
+            info.type_ == HSA_EXT_POINTER_TYPE_HSA && info.agentBaseAddress.addr() as u64 == ring
+        };
+        if !is_unused || !runtime.raw_pointer_info(ring, None)?.is_some_and(is_block) {
             return Ok(());
         }
-        let was_given_up = has_failed || was_stopped;
-        let stopped = self.stop();
-        if stopped.is_ok() {
-            let watch = self.shape.map(|_| self.watch.clone());
-            self.gpu.runtime().parked().bury(self.hardware, watch);
-        }
-        self.leave(match &drained {
-            Ok(()) => "it cannot be reused, and this ROCr cannot safely destroy it".into(),
-            Err(error) => format!("it can be neither reused nor safely destroyed: {error}"),
-        });
-        if was_given_up {
-            stopped
-        } else {
-            stopped.and(drained)
-        }
+        #[cfg(feature = "inject")]
+        crate::inject::adopt(crate::inject::Resource::Memory, ring);
+        let api = runtime.api();
+        // SAFETY: the GPU and ROCr's handler are done with the ring, and so is this queue's owner.
+        unsafe { call!(api.hsa_amd_memory_pool_free(ffi::pointer(ring))) }.map_err(|failure| {
+            let error = failure.during("free the ring of a queue").on(&self.gpu);
+            runtime.not_released(format_args!("ring {ring:#x}"), error)
+        })
     }
 
     /// Proves that every packet has completed, which the read index does not.
@@ -97,9 +156,13 @@ impl Queue {
     }
 
     fn leave(&self, reason: impl std::fmt::Display) {
-        self.gpu
-            .runtime()
-            .record(Kept::new(format_args!("queue {:p}", self.raw()), reason));
+        let kept = Kept::new(format_args!("queue {:p}", self.raw()), reason);
+        // One that ran nothing for this owner is routine, and no reason for a warning.
+        if self.hardware.write_index() == self.first_index {
+            self.gpu.runtime().record_quietly(kept);
+        } else {
+            self.gpu.runtime().record(kept);
+        }
     }
 
     #[inline]

@@ -25,6 +25,11 @@ impl Kept {
         }
     }
 
+    /// Whether it was given to [`Runtime::keep`], and so may hold handles.
+    pub(super) fn is_value(&self) -> bool {
+        self.value != 0
+    }
+
     /// The resource with its handle or address, or the type of a value given to [`Runtime::keep`].
     pub fn what(&self) -> &str {
         &self.what
@@ -65,8 +70,12 @@ impl Runtime {
     pub(crate) fn record(&self, kept: Kept) {
         if !health::is_forked() {
             tracing::warn!(what = kept.what, reason = kept.reason, "not released");
-            lock(&self.0.kept).push(kept);
+            self.record_quietly(kept);
         }
+    }
+
+    pub(crate) fn record_quietly(&self, kept: Kept) {
+        lock(&self.0.kept).push(kept);
     }
 
     /// Records that releasing `what` failed, since `Drop` has no one to tell.

@@ -5,6 +5,7 @@ mod diagnosis;
 mod fault;
 pub(crate) mod health;
 mod kept;
+mod release;
 
 use std::fmt;
 use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
@@ -14,6 +15,7 @@ use hsa_sys::*;
 
 pub use backend::{Backend, diagnose};
 pub use kept::Kept;
+pub use release::Release;
 
 use crate::agent::AgentData;
 use crate::ffi::{call, query};
@@ -34,6 +36,7 @@ struct Instance {
     api: &'static Api,
     backend: Backend,
     library: &'static str,
+    release: Release,
     ticks_per_second: u64,
     agents: Vec<AgentData>,
     allocations: Allocations,
@@ -106,6 +109,7 @@ impl Runtime {
             api,
             backend,
             library,
+            release: Release::detect(api)?,
             ticks_per_second: frequency.max(1),
             agents: AgentData::discover(api)?,
             allocations: Allocations::default(),
@@ -123,7 +127,8 @@ impl Runtime {
     /// Stops the runtime, if it is running. The next use starts it anew.
     ///
     /// No program needs this. It is refused while any handle lives, a `Runtime` included, after a
-    /// fault, and inside a callback.
+    /// fault, and inside a callback. ROCr itself goes on running if HIP or MPI uses it too, or if
+    /// a [kept](Self::kept) queue still holds scratch, on which it would abort.
     #[doc(alias = "hsa_shut_down")]
     pub fn shutdown() -> Result<()> {
         const OPERATION: &str = "shut down the HSA runtime";
@@ -143,21 +148,24 @@ impl Runtime {
         if handles != 0 {
             let reason = format!("handles to it are still alive ({handles})");
             let error = Error::new(ErrorKind::InUse, OPERATION, reason);
-            return Err(match lock(&runtime.0.kept).first() {
-                Some(kept) => error.note(format_args!("some may be kept for good ({kept})")),
-                None => error.remedy("drop them first"),
-            });
+            return Err(
+                match lock(&runtime.0.kept).iter().find(|it| it.is_value()) {
+                    Some(kept) => error.note(format_args!("some may be kept for good ({kept})")),
+                    None => error.remedy("drop them first"),
+                },
+            );
         }
         // Pairs with the release in the drop of the last handle.
         std::sync::atomic::fence(std::sync::atomic::Ordering::Acquire);
         let api = runtime.api();
-        runtime
-            .0
-            .parked
-            .retire_all()
+        let parked = runtime.parked();
+        parked
+            .retire_all(runtime)
             .map_err(|error| error.context(OPERATION))?;
-        // SAFETY: no handle is left, and the lock keeps new ones from being made.
-        unsafe { call!(api.hsa_shut_down()) }.map_err(|failure| failure.during(OPERATION))?;
+        if !parked.holds_scratch() {
+            // SAFETY: no handle is left, and the lock keeps new ones from being made.
+            unsafe { call!(api.hsa_shut_down()) }.map_err(|failure| failure.during(OPERATION))?;
+        }
         let stopped = current.take();
         drop(current);
         drop(stopped);
@@ -173,6 +181,12 @@ impl Runtime {
     /// The file that ROCr was loaded from, or the simulator's name.
     pub fn library(&self) -> &str {
         self.0.library
+    }
+
+    /// The release of ROCm that it belongs to, which also says how that one differs.
+    #[inline]
+    pub fn release(&self) -> Release {
+        self.0.release
     }
 
     /// The raw functions, for whatever this crate does not wrap.
@@ -236,12 +250,7 @@ impl Runtime {
 
     /// The newest code object version that this ROCr loads.
     pub fn max_code_object_version(&self) -> u8 {
-        // ROCr does not tell its release, so a function that came with it stands in: here 6.2.
-        if self.api().hsa_amd_queue_get_info.is_present() {
-            6
-        } else {
-            5
-        }
+        self.release().max_code_object_version()
     }
 
     /// The time on the clock of [`Signal::dispatch_time`](crate::Signal::dispatch_time).

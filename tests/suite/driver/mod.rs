@@ -8,6 +8,7 @@ mod controls;
 mod costs;
 mod machines;
 mod no_peers;
+mod refusals;
 mod wave32;
 
 use hsa_tests::driver::Driver;

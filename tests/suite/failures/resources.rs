@@ -91,7 +91,9 @@ fn executables_are_destroyed_past_failures_and_all_are_reported() {
         assert!(held.len() == 2 && stuck.iter().all(|handle| held.contains(handle)));
         // Their readers must outlive them, and each of the four has its reason.
         assert_eq!(injector.ledger().held(Resource::Reader).len(), 2);
-        assert_eq!(runtime().kept().len(), 4);
+        let mut kept = runtime().kept();
+        kept.retain(|kept| !kept.what().starts_with("queue"));
+        assert_eq!(kept.len(), 4);
     });
 }
 

@@ -16,7 +16,13 @@ fn a_gpu_answers_as_an_mi250x_die() {
     assert_eq!(gpu.max_waves_per_compute_unit().unwrap(), 32);
     assert_eq!(gpu.max_group_size().unwrap(), 1024);
     assert_eq!(gpu.max_group_dims().unwrap(), [1024; 3]);
-    assert_eq!(gpu.max_grid_dims().unwrap(), [u32::MAX; 3]);
+    let largest_grid = if hsa_tests::rocr_before(7, 0) {
+        [u32::MAX; 3]
+    } else {
+        [i32::MAX as u32, 65_535, 65_535]
+    };
+    assert_eq!(gpu.max_grid_dims().unwrap(), largest_grid);
+    assert_eq!(gpu.scratch_limit().unwrap(), 4 << 30);
     assert_eq!(gpu.lds_size().unwrap(), 65536);
     assert_eq!(
         gpu.to_string(),

@@ -6,6 +6,7 @@ mod executables;
 mod faults;
 mod memory;
 mod queues;
+mod releases;
 mod signals;
 
 #[test]

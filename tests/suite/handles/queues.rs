@@ -54,13 +54,13 @@ fn a_full_ring_takes_all_of_a_batch_or_nothing() {
     // SAFETY: the signals outlive the queue.
     unsafe {
         let first = queue.try_submit(&[blocked]).unwrap();
-        assert_eq!(queue.try_submit(&[empty; 61]), Some(first + 1));
+        assert_eq!(queue.try_submit(&[empty; 59]), Some(first + 1));
         // The blocked barrier may or may not have left its slot.
         assert!(queue.has_room(2) && !queue.has_room(4) && !queue.has_room(usize::MAX));
         assert_eq!(queue.try_submit(&[empty; 4]), None);
         assert_eq!(
             queue.try_submit(&[Barrier::new().completion(&done).into()]),
-            Some(first + 62)
+            Some(first + 60)
         );
     }
     assert_error(
@@ -70,7 +70,8 @@ fn a_full_ring_takes_all_of_a_batch_or_nothing() {
     );
     gate.store(0);
     queue.wait(&done, Some(PATIENCE)).unwrap();
-    wait_until(|| queue.has_room(64));
+    wait_until(|| queue.has_room(62));
+    assert!(queue.capacity() == 62 && !queue.has_room(63));
 }
 
 #[test]

@@ -50,6 +50,7 @@ impl Queue {
             return !self.closing.load(SeqCst);
         };
         self.hardware.stop();
+        let was_out_of_scratch = code == AmdQueue::NEEDS_SCRATCH;
         match self.callback {
             Some((callback, data)) => {
                 let handle = self.descriptor.0.address() as *mut hsa_queue_t;
@@ -62,7 +63,9 @@ impl Queue {
                 let _ = runtime.fault(hsa_sim_gpu::Check::Crash, what);
             }
         }
-        false
+        // In ROCr a trap goes to another handler, so this one still takes scratch back afterwards.
+        self.inactive.store(if was_out_of_scratch { -1 } else { 0 });
+        !was_out_of_scratch && !self.closing.load(SeqCst)
     }
 
     fn failure(&self) -> Failure {

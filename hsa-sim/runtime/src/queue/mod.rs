@@ -148,9 +148,11 @@ impl Runtime {
         };
         let hardware = hsa_sim_gpu::Queue::new(&self.machine, spec)
             .map_err(|error| Failure::new(HSA_STATUS_ERROR_OUT_OF_RESOURCES, error))?;
-        let inactive = self.new_signal(0, false)?;
-        // No handle of the program's stands for it.
-        self.signals.forget(&inactive);
+        let doorbell = self.new_signal(0, true)?;
+        let inactive =
+            (self.new_signal(0, false)).inspect_err(|_| self.signals.forget(&doorbell))?;
+        // The program can reach it through the queue, but did not create it.
+        self.signals.leave_out_of_ledger(&inactive);
         let queue = Arc::new(Queue {
             gpu,
             hardware: Arc::new(hardware),
@@ -158,7 +160,7 @@ impl Runtime {
             scratch: Mutex::new(None),
             descriptor,
             ring,
-            doorbell: self.new_signal(0, true)?,
+            doorbell,
             inactive,
             callback,
             error,
@@ -167,7 +169,10 @@ impl Runtime {
         });
         (queue.doorbell.doorbell).get_or_init(|| Arc::downgrade(&queue.hardware));
         describe(&queue, id, size);
-        (self.watch_queue(&queue)).inspect_err(|_| self.signals.forget(&queue.doorbell))?;
+        (self.watch_queue(&queue)).inspect_err(|_| {
+            self.signals.forget(&queue.doorbell);
+            self.signals.forget(&queue.inactive);
+        })?;
         let address = queue.descriptor.0.address();
         self.queues.live.write().insert(address, queue);
         Ok(address)
@@ -264,6 +269,7 @@ pub extern "C" fn hsa_queue_destroy(handle: *mut hsa_queue_t) -> hsa_status_t {
         runtime.signals.forget(&queue.doorbell);
         queue.inactivate();
         queue.end_watch();
+        runtime.signals.forget(&queue.inactive);
         Ok(())
     })
 }

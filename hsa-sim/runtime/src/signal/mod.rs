@@ -74,6 +74,10 @@ impl Signals {
         signal.notify();
     }
 
+    pub fn leave_out_of_ledger(&self, signal: &Signal) {
+        signal.entry.lock().take();
+    }
+
     pub fn stop(&self) {
         self.events.handlers.stop();
         let live = std::mem::take(&mut *self.live.write());

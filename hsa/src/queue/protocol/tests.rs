@@ -34,6 +34,11 @@ impl Ring for Model {
         SLOTS
     }
 
+    /// With no spare slots, which would only hide a race.
+    fn capacity(&self) -> u64 {
+        SLOTS
+    }
+
     fn read_index(&self) -> u64 {
         self.read.load(Acquire)
     }
@@ -129,7 +134,7 @@ fn submit(cursor: &mut Cursor, ring: &Model, tags: &[u32]) -> Submitted {
     }
 }
 
-const START: Cursor = Cursor { write: 0, read: 0 };
+const START: Cursor = Cursor { write: 0, limit: 0 };
 
 fn explore(model: impl Fn() + Send + Sync + 'static) {
     let mut builder = loom::model::Builder::new();
@@ -192,4 +197,66 @@ fn producers_with_cursors_of_their_own_never_share_a_slot() {
         let producers = vec![producer(&[10, 11]), producer(&[20])];
         ring.check(producers);
     });
+}
+
+/// A ring with no consumer, which notes each value of its doorbell.
+struct Recorder {
+    slots: u64,
+    read: u64,
+    doorbells: std::cell::RefCell<Vec<u64>>,
+}
+
+impl Ring for Recorder {
+    fn slots(&self) -> u64 {
+        self.slots
+    }
+
+    fn read_index(&self) -> u64 {
+        self.read
+    }
+
+    fn compare_and_swap_write_index(&self, expected: u64, _: u64) -> u64 {
+        expected
+    }
+
+    unsafe fn write_body(&self, _: u64, _: &[u32]) {}
+
+    unsafe fn publish(&self, _: u64, _: u32) {}
+
+    fn ring_doorbell(&self, last: u64) {
+        self.doorbells.borrow_mut().push(last);
+    }
+}
+
+/// The doorbells for `count` packets from the index `start` of an empty ring, if they fit.
+fn doorbells(slots: u64, start: u64, count: usize) -> Option<Vec<u64>> {
+    let ring = Recorder {
+        slots,
+        read: start,
+        doorbells: Vec::new().into(),
+    };
+    let mut cursor = Cursor {
+        write: start,
+        limit: 0,
+    };
+    // SAFETY: the recorder runs nothing.
+    unsafe { cursor.try_submit(&ring, &vec![Packet::from_bytes([0; 64]); count]) }?;
+    Some(ring.doorbells.take())
+}
+
+#[test]
+fn no_doorbell_covers_more_than_256_packets_or_the_end_of_the_ring() {
+    assert_eq!(doorbells(1024, 0, 256).unwrap(), [255]);
+    assert_eq!(
+        doorbells(1024, 1000, 600).unwrap(),
+        [1023, 1279, 1535, 1599]
+    );
+    assert_eq!(doorbells(64, 60, 10).unwrap(), [63, 69]);
+    assert_eq!(doorbells(64, 64, 1).unwrap(), [64]);
+}
+
+#[test]
+fn two_slots_stay_free() {
+    assert_eq!(doorbells(64, 0, 62).unwrap(), [61]);
+    assert_eq!(doorbells(64, 0, 63), None);
 }
