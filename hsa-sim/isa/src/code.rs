@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 
 use crate::context::Action;
 use crate::decode::Encoding;
-use crate::{AccessKind, Chip, FaultKind, Launch, Memory, space};
+use crate::observer::Watch;
+use crate::{
+    AccessKind, Chip, Class, Effects, FaultKind, Launch, Memory, MemoryOp, Register, space,
+};
 
 /// Bounds what a wave that strays into data can make us keep.
 const MAX_ENTRIES: usize = 1 << 20;
@@ -17,6 +20,9 @@ pub(crate) struct Entry {
     pub is_vector: bool,
     /// Guesses at the entries that follow when it does not jump, and when it does.
     pub successors: [Cell<usize>; 2],
+    pub effects: Box<Effects>,
+    /// The operands that a load overwrites, which must be put back if it is restarted.
+    pub overwritten: Box<[Register]>,
 }
 
 #[derive(Default)]
@@ -60,7 +66,7 @@ impl Code {
 fn fetch(chip: Chip, pc: u64, memory: &mut dyn Memory) -> Result<Entry, FaultKind> {
     let mut word_at = |address: u64| {
         let mut word = [0];
-        let mut global = space::Global::new(memory, space::Policy::default());
+        let mut global = space::Global::new(memory, Watch(None), space::Policy::default());
         global
             .read_words(address & !3, AccessKind::Fetch, &mut word)
             .map(|()| word[0])
@@ -74,7 +80,14 @@ fn fetch(chip: Chip, pc: u64, memory: &mut dyn Memory) -> Result<Entry, FaultKin
         0
     };
     let instruction = encoding.decode(chip, first, second)?;
+    let effects = instruction.effects;
+    let overwritten = match effects.class {
+        Class::Memory(_, MemoryOp::Load) => effects.reads.common(&effects.writes).collect(),
+        _ => Box::default(),
+    };
     Ok(Entry {
+        effects: Box::new(effects),
+        overwritten,
         action: instruction
             .action
             .ok_or(FaultKind::Unsupported(instruction.name[0]))?,

@@ -1,5 +1,6 @@
 //! What a running instruction can reach, and how it can end.
 
+use crate::observer::Watch;
 use crate::row::{Pair, Row};
 use crate::space::Lds;
 use crate::wave::Wave;
@@ -31,6 +32,7 @@ pub(crate) struct Context<'a> {
     pub lds: &'a mut Lds,
     pub memory: &'a mut dyn Memory,
     pub temporaries: &'a mut Temporaries,
+    pub watch: Watch<'a>,
 }
 
 /// Room for the operands and results of one instruction.

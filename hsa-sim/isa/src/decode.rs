@@ -1,7 +1,7 @@
 //! Tells the encodings apart, and hands each to its decoder.
 
 use crate::instruction::{Bits, Instruction};
-use crate::{Chip, FaultKind, memory_ops, scalar, vector};
+use crate::{Chip, Effects, FaultKind, memory_ops, scalar, vector};
 
 /// One of the instruction formats.
 pub(crate) struct Encoding {
@@ -78,6 +78,8 @@ pub struct Decoded {
     pub size: usize,
     /// If not, running it gives [`FaultKind::Unsupported`].
     pub simulated: bool,
+    /// What it uses.
+    pub effects: Effects,
 }
 
 /// Decodes the instruction that `words` start with, unless it is illegal or cut short.
@@ -90,6 +92,7 @@ pub fn decode(chip: Chip, words: &[u32]) -> Option<Decoded> {
     Some(Decoded {
         mnemonic: instruction.name.concat(),
         size,
+        effects: instruction.effects,
         simulated: instruction.action.is_some(),
     })
 }

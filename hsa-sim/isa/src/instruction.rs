@@ -1,8 +1,8 @@
 //! An instruction before and after it is decoded.
 
-use crate::Chip;
 use crate::context::{Action, Context, Step};
 use crate::host::vectorised_action;
+use crate::{Chip, Effects};
 
 /// An instruction as it is encoded.
 #[derive(Clone, Copy)]
@@ -42,6 +42,7 @@ pub(crate) struct Instruction {
     pub name: [&'static str; 2],
     /// `None` if it is not simulated. The first part of the name is then all of it.
     pub action: Option<Action>,
+    pub effects: Effects,
 }
 
 impl Instruction {
@@ -49,8 +50,7 @@ impl Instruction {
         name: [&'static str; 2],
         action: impl Fn(&mut Context) -> Step + Send + 'static,
     ) -> Self {
-        let action = Some(Box::new(action) as Action);
-        Self { name, action }
+        Self::of(name, Some(Box::new(action)))
     }
 
     /// For an action that loops over lanes, and is marked to be inlined.
@@ -58,13 +58,25 @@ impl Instruction {
         name: [&'static str; 2],
         action: impl Fn(&mut Context) -> Step + Send + 'static,
     ) -> Self {
-        let action = Some(vectorised_action(action));
-        Self { name, action }
+        Self::of(name, Some(vectorised_action(action)))
     }
 
     pub fn unsupported(name: &'static str) -> Self {
-        let name = [name, ""];
-        Self { name, action: None }
+        Self::of([name, ""], None)
+    }
+
+    fn of(name: [&'static str; 2], action: Option<Action>) -> Self {
+        Self {
+            name,
+            action,
+            effects: Effects::default(),
+        }
+    }
+
+    /// Says what it uses. A register that is left out is only left unchecked, but one too many
+    /// is a false alarm.
+    pub fn with(self, effects: Effects) -> Self {
+        Self { effects, ..self }
     }
 }
 

@@ -53,6 +53,11 @@ impl Descriptor {
     pub fn uses_scratch(&self) -> bool {
         self.rsrc2 & 1 != 0
     }
+
+    /// Vector registers of each lane, the accumulation registers included.
+    pub(crate) fn vector_registers(&self) -> u32 {
+        ((self.rsrc1 & 63) + 1) * 8
+    }
 }
 
 /// The fields of a dispatch packet, and what the packet processor adds.
@@ -129,7 +134,7 @@ impl Launch {
         }
         // A compute unit has four SIMDs, each with 512 registers a lane.
         let waves = items.div_ceil(crate::LANES as u64) as u32;
-        let registers = ((descriptor.rsrc1 & 63) + 1) * 8;
+        let registers = descriptor.vector_registers();
         if waves.div_ceil(4) * registers > 512 {
             return Err(LaunchError::Registers { waves, registers });
         }
@@ -143,11 +148,30 @@ impl Launch {
     /// The most groups that one compute unit holds at once, by its wave slots, registers and LDS.
     pub fn groups_per_unit(&self) -> u32 {
         let items: u32 = self.dispatch.group.iter().map(|&n| u32::from(n)).product();
-        let registers = ((self.descriptor.rsrc1 & 63) + 1) * 8;
+        let registers = self.descriptor.vector_registers();
         let by_waves = 4 * (512 / registers).min(8) / items.div_ceil(crate::LANES as u32);
         // LDS is given out in pieces of 512 bytes.
         let lds = self.dispatch.group_segment_size.next_multiple_of(512);
         by_waves.min(MAX_LDS.checked_div(lds).unwrap_or(u32::MAX))
+    }
+
+    /// What it was made from.
+    pub fn dispatch(&self) -> &Dispatch {
+        &self.dispatch
+    }
+
+    /// The id of the workgroup with this index, counted with x fastest.
+    pub fn group_id(&self, index: u64) -> [u32; 3] {
+        let [x, y, _] = self.groups().map(|count| u64::from(count.max(1)));
+        [index % x, index / x % y, index / x / y].map(|id| id as u32)
+    }
+
+    /// The size of one of its workgroups. The last of a dimension may be smaller than the others.
+    pub fn group_size(&self, id: [u32; 3]) -> [u32; 3] {
+        [0, 1, 2].map(|axis| {
+            let full = u32::from(self.dispatch.group[axis]);
+            full.min(self.dispatch.grid[axis] - id[axis] * full)
+        })
     }
 
     /// Workgroups in each dimension.

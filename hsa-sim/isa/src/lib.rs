@@ -7,7 +7,8 @@
 //!
 //! An [`Executor`] holds decoded code and belongs to one thread. A [`Workgroup`] holds registers,
 //! LDS and scratch: reuse it for the next group, or set it aside after a yield and run others.
-//! Everything outside the group is reached through the caller's [`Memory`].
+//! Everything outside the group is reached through the caller's [`Memory`], and a checker watches
+//! through [`Observer`].
 //!
 //! Inside, `decode` sends each instruction to `scalar`, `vector` or `memory_ops`, which look its
 //! opcode up in a table and return a closure that runs it. `space` holds the three address spaces,
@@ -17,6 +18,7 @@ mod chip;
 mod code;
 mod context;
 mod decode;
+mod effects;
 mod executor;
 mod float;
 mod host;
@@ -24,8 +26,10 @@ mod instruction;
 mod launch;
 mod memory;
 mod memory_ops;
+mod observer;
 mod operand;
 mod outcome;
+mod position;
 mod row;
 mod scalar;
 mod space;
@@ -35,11 +39,14 @@ mod workgroup;
 
 pub use chip::Chip;
 pub use decode::{Decoded, decode};
+pub use effects::{Class, Effects, MemoryOp, Path, Register, RegisterSet};
 pub use executor::Executor;
 pub use launch::{Descriptor, Dispatch, Launch, LaunchError};
 pub use memory::{Access, AccessKind, CacheOp, Memory};
 pub use memory_ops::GridBarriers;
+pub use observer::{GlobalAccess, LdsAccess, Objection, Observer, Verdict};
 pub use outcome::{Fault, FaultKind, Outcome};
+pub use position::{LdsReplica, Position, Replayed, WaveReplica};
 pub use workgroup::Workgroup;
 
 /// Work-items in a wave.

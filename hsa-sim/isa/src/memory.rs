@@ -37,6 +37,8 @@ pub struct Access {
     /// Made through the scalar cache. Compilers widen such loads, so one may run past the end of
     /// an object, up to its alignment: kernel arguments are read up to a multiple of 16 bytes.
     pub scalar: bool,
+    /// The first of the lanes that make it. For a scalar access it is 0.
+    pub lane: u8,
 }
 
 /// An instruction that acts on a cache.

@@ -38,6 +38,15 @@ impl Type {
         }
     }
 
+    /// How many registers an operand of this type takes.
+    pub fn registers(self) -> usize {
+        match self {
+            Self::LaneId | Self::Mode => 0,
+            Self::Mask => 2,
+            _ => self.bits().div_ceil(32) as usize,
+        }
+    }
+
     pub fn is_signed(self) -> bool {
         matches!(self, Self::I16 | Self::I32 | Self::I64)
     }

@@ -1,6 +1,6 @@
 //! How running a workgroup ends.
 
-use crate::Access;
+use crate::{Access, Objection};
 
 /// Why [`Executor::run`](crate::Executor::run) returned.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,6 +30,8 @@ pub struct Fault {
     pub group: [u32; 3],
     /// The wave's index in the group.
     pub wave: u32,
+    /// The lane whose access was refused, or else the first active one.
+    pub lane: u32,
 }
 
 /// What stopped a wave.
@@ -68,4 +70,7 @@ pub enum FaultKind {
     /// A gfx90a instruction that is not simulated.
     #[error("the instruction {0} is not simulated")]
     Unsupported(&'static str),
+    /// The [`Observer`](crate::Observer) stopped it, and knows why.
+    #[error("a check stopped the wave")]
+    Observed(Objection),
 }

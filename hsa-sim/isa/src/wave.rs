@@ -153,6 +153,8 @@ pub(crate) struct Wave {
     /// While it waits at a barrier of the whole grid, what it was given on arriving.
     pub grid_ticket: Option<u64>,
     pub scratch: Scratch,
+    /// How many vector registers the kernel has, of both kinds together.
+    pub vector_count: usize,
 }
 
 impl Wave {
@@ -169,7 +171,26 @@ impl Wave {
             unit: 0,
             grid_ticket: None,
             scratch: Scratch::default(),
+            vector_count: 0,
         }
+    }
+
+    /// Becomes equal to another wave, in the registers that its kernel has.
+    pub fn copy_from(&mut self, other: &Self) {
+        self.s.0 = other.s.0;
+        for bank in [0, ACC] {
+            let rows = bank..bank + other.vector_count.min(ACC);
+            self.v[rows.clone()].copy_from_slice(&other.v[rows]);
+        }
+        self.pc = other.pc;
+        self.scc = other.scc;
+        self.mode = other.mode;
+        self.state = other.state;
+        self.index = other.index;
+        self.die = other.die;
+        self.unit = other.unit;
+        self.scratch.clone_from(&other.scratch);
+        self.vector_count = other.vector_count;
     }
 
     pub fn exec(&self) -> u64 {

@@ -1,5 +1,6 @@
 //! The state of one workgroup, and how the hardware sets it up.
 
+use crate::observer::Watch;
 use crate::row::Row;
 use crate::space::{self, Global, Lds, Policy};
 use crate::wave::{EXEC, Mode, State, Wave};
@@ -27,8 +28,7 @@ impl Workgroup {
     /// Past the launch's last group there is nothing to run.
     pub fn start(&mut self, launch: &Launch, index: u64) {
         self.launch = (index < launch.group_count()).then_some(*launch);
-        let [x, y, _] = launch.groups().map(|count| u64::from(count.max(1)));
-        self.id = [index % x, index / x % y, index / x / y].map(|id| id as u32);
+        self.id = launch.group_id(index);
         self.die = (index % u64::from(launch.dispatch.chip.dies())) as u32;
         self.spare_waves.extend(self.waves.drain(..).rev());
         self.turn = 0;
@@ -54,10 +54,7 @@ impl Workgroup {
             dispatch,
             ..
         } = launch;
-        let size = [0, 1, 2].map(|axis| {
-            let full = u32::from(dispatch.group[axis]);
-            full.min(dispatch.grid[axis] - self.id[axis] * full)
-        });
+        let size = launch.group_size(self.id);
         let items: u32 = size.iter().product();
         let wave_count = items.div_ceil(LANES as u32);
         let (user, entry) = user_registers(launch, memory)?;
@@ -95,6 +92,7 @@ impl Workgroup {
             wave.die = self.die;
             wave.unit = self.unit;
             wave.grid_ticket = None;
+            wave.vector_count = descriptor.vector_registers() as usize;
             wave.state = State::Ready;
             wave.scratch.reset(dispatch.private_segment_size);
             self.waves.push(wave);
@@ -141,7 +139,11 @@ fn user_registers(launch: &Launch, memory: &mut dyn Memory) -> Result<(Vec<u32>,
     {
         let offset = u64::from(descriptor.preload >> 7) * 4;
         let address = dispatch.kernarg_address.wrapping_add(offset);
-        Global::new(memory, Policy::SCALAR).read_words(address, AccessKind::Read, words)?;
+        Global::new(memory, Watch(None), Policy::SCALAR).read_words(
+            address,
+            AccessKind::Read,
+            words,
+        )?;
         entry = entry.wrapping_add(PRELOAD_PROLOGUE);
     }
     Ok((registers, entry))

@@ -140,7 +140,7 @@ fn explain(queue: &Shared, work: &Arc<Work>, fault: &Fault) -> Stop {
             return queue.machine.refuse(work, verb, address, 4).into();
         }
         FaultKind::ScratchOverflow { .. } | FaultKind::LdsOverflow { .. } => Kind::Aperture,
-        FaultKind::Trap(_) => Kind::Trap,
+        FaultKind::Trap(_) | FaultKind::Observed(_) => Kind::Trap,
         FaultKind::Unsupported(name @ ("ds_gws_init" | "ds_gws_barrier")) => {
             let why = format!("{name} needs the cooperative queue, and would hang on this one");
             return Stop::error(work, Kind::IllegalInstruction, why);

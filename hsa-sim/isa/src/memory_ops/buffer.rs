@@ -6,13 +6,13 @@ use super::cache_control;
 use super::format::Formatted;
 use super::resource::Resource;
 use super::transfer::{ADD_BF16X2, Part, Registers, Transfer, lds_addresses};
-use crate::LANES;
 use crate::context::Context;
 use crate::instruction::{Bits, Instruction};
 use crate::operand::{Type, Uniform};
 use crate::row::{Row, lanes};
-use crate::space::{Addresses, Faulting, Global, Policy, Space};
+use crate::space::{Addresses, Faulting, Global, Local, Policy, Space};
 use crate::wave::{M0, SPARE};
+use crate::{Effects, LANES, Path};
 
 #[derive(Clone, Copy)]
 enum Kind {
@@ -92,9 +92,8 @@ fn decode(
         registers,
         policy: cache_control::policy(bits, cache_bits, transfer),
     };
-    Some(Instruction::new(name, move |context| {
-        Ok(buffer.run(context)?)
-    }))
+    let effects = buffer.effects(name[1]);
+    Some(Instruction::new(name, move |context| Ok(buffer.run(context)?)).with(effects))
 }
 
 /// What lanes out of range reach: it reads zero and writes nothing.
@@ -159,6 +158,21 @@ impl Target {
 }
 
 impl Buffer {
+    fn effects(&self, name: &str) -> Effects {
+        let transfer = match self.kind {
+            Kind::Plain(transfer) | Kind::ToLds(transfer) => transfer,
+            Kind::FromLds => Transfer::Store(4, Part::Whole),
+            Kind::Formatted(op, _) => op.in_registers(),
+        };
+        let mut effects = transfer.effects(name, Path::Vector, self.registers);
+        for register in self.index_register.into_iter().chain(self.offset_register) {
+            effects.reads.add_vectors(register, 1);
+        }
+        effects.reads.add_scalars(self.resource, 4);
+        effects.reads.add_uniform(self.scalar_offset, 1);
+        effects
+    }
+
     fn run(&self, context: &mut Context) -> Faulting {
         let wave = &*context.wave;
         let mut offsets = self
@@ -179,18 +193,24 @@ impl Buffer {
             Kind::Plain(transfer) => self.transfer(transfer, &target, context),
             Kind::ToLds(transfer) => {
                 self.transfer(transfer, &target, context)?;
-                context
-                    .lds
-                    .store(&in_lds(), exec, 4, &context.wave.v[SPARE..])
+                Local::new(context.lds, context.watch.reborrow()).store(
+                    &in_lds(),
+                    exec,
+                    4,
+                    &context.wave.v[SPARE..],
+                )
             }
             Kind::FromLds => {
-                context
-                    .lds
-                    .load(&in_lds(), exec, 4, &mut context.wave.v[SPARE..])?;
+                Local::new(context.lds, context.watch.reborrow()).load(
+                    &in_lds(),
+                    exec,
+                    4,
+                    &mut context.wave.v[SPARE..],
+                )?;
                 self.transfer(Transfer::Store(4, Part::Whole), &target, context)
             }
             Kind::Formatted(op, format) => {
-                let space = &mut Global::new(context.memory, self.policy);
+                let space = &mut Global::new(context.memory, context.watch.reborrow(), self.policy);
                 let masks = [exec, target.in_range(exec, 0)];
                 let rows = &mut context.wave.v[self.registers.data..];
                 op.run(
@@ -206,7 +226,12 @@ impl Buffer {
     }
 
     fn transfer(&self, transfer: Transfer, target: &Target, context: &mut Context) -> Faulting {
-        let Context { wave, memory, .. } = context;
+        let Context {
+            wave,
+            memory,
+            watch,
+            ..
+        } = context;
         let exec = wave.exec();
         if let Some(start) = target.resource.scratch_offset(target.scalar_offset) {
             let at = from_fn(|lane| target.offsets[lane].wrapping_add(start).into());
@@ -216,7 +241,7 @@ impl Buffer {
             let (at, registers) = (target.addresses(4 * word as u32), self.registers.skip(word));
             let inside = target.in_range(exec, 4 * word as u32);
             transfer.run(
-                &mut Global::new(*memory, self.policy),
+                &mut Global::new(*memory, watch.reborrow(), self.policy),
                 &at,
                 inside,
                 registers,

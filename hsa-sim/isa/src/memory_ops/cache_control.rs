@@ -7,7 +7,7 @@
 use super::transfer::Transfer;
 use crate::instruction::{Bits, Instruction};
 use crate::space::Policy;
-use crate::{CacheOp, Chip};
+use crate::{CacheOp, Chip, Class, Effects, MemoryOp, Path};
 
 /// `positions` are those of `glc`, `slc` and `scc`, which gfx942 calls `sc0`, `nt` and `sc1`.
 pub(super) fn policy(bits: Bits, positions: [u32; 3], transfer: Option<Transfer>) -> Policy {
@@ -52,10 +52,14 @@ pub(super) fn decode(opcode: u32, bits: Bits) -> Option<Instruction> {
         (63, _) => ("wbinvl1_vol", &[InvalidateL1]),
         _ => return None,
     };
-    Some(Instruction::new(["buffer_", name], move |context| {
+    let op = operations
+        .first()
+        .map_or(MemoryOp::Other, |&op| MemoryOp::Cache(op));
+    let instruction = Instruction::new(["buffer_", name], move |context| {
         for &operation in operations {
             context.memory.cache(operation);
         }
         Ok(())
-    }))
+    });
+    Some(instruction.with(Effects::of(Class::Memory(Path::Vector, op))))
 }

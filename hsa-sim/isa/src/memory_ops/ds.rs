@@ -7,9 +7,9 @@ use super::transfer::{Registers, Transfer, lds_addresses};
 use crate::context::Context;
 use crate::instruction::{Bits, Instruction, look_up};
 use crate::row::{Row, blend, lanes};
-use crate::space::{Addresses, Faulting, Space};
+use crate::space::{Addresses, Faulting, Local, Space};
 use crate::wave::{M0, SPARE, Wave};
-use crate::{Chip, LANES};
+use crate::{Chip, Class, Effects, LANES, MemoryOp, Path};
 
 pub(crate) fn ds(bits: Bits) -> Option<Instruction> {
     let opcode = bits.field(17, 8);
@@ -37,11 +37,15 @@ pub(crate) fn ds(bits: Bits) -> Option<Instruction> {
         offset: bits.field(0, 16),
         registers,
     };
-    Some(Instruction::vectorised(
-        [name, ""],
-        #[inline(always)]
-        move |context| Ok(ds.run(context)?),
-    ))
+    let effects = ds.effects(name);
+    Some(
+        Instruction::vectorised(
+            [name, ""],
+            #[inline(always)]
+            move |context| Ok(ds.run(context)?),
+        )
+        .with(effects),
+    )
 }
 
 struct Ds {
@@ -52,6 +56,46 @@ struct Ds {
 }
 
 impl Ds {
+    fn effects(&self, name: &str) -> Effects {
+        let registers = self.registers;
+        let of = |transfer: Transfer, registers| transfer.effects(name, Path::Lds, registers);
+        let with_result = |op| {
+            let mut effects = Effects::of(Class::Memory(Path::Lds, op));
+            effects.writes.add_vectors(registers.result, 1);
+            effects
+        };
+        let mut effects = match self.kind {
+            Kind::Nothing | Kind::GlobalWaveSync => return Effects::default(),
+            Kind::ByLane(transfer) => return of(transfer, registers),
+            Kind::Count(_) => return with_result(MemoryOp::Arithmetic),
+            Kind::One(transfer) => of(transfer, registers),
+            Kind::Returning(size, change) => of(Transfer::Atomic(size, change), registers),
+            Kind::Two(transfer, _) => {
+                let mut first = of(transfer, registers);
+                let second = of(transfer, self.second_half(transfer));
+                first.reads.extend(&second.reads);
+                first.writes.extend(&second.writes);
+                first
+            }
+            Kind::Swizzle => with_result(MemoryOp::Other),
+            Kind::Pull | Kind::Push => {
+                let mut effects = with_result(MemoryOp::Other);
+                effects.reads.add_vectors(registers.data, 1);
+                effects
+            }
+        };
+        effects.reads.add_vectors(self.address, 1);
+        effects
+    }
+
+    /// The registers for the second element of two.
+    #[inline(always)]
+    fn second_half(&self, transfer: Transfer) -> Registers {
+        let mut later = self.registers.skip(transfer.size() / 4);
+        later.data = self.registers.second_data.unwrap_or(later.data);
+        later
+    }
+
     #[inline(always)]
     fn addresses(&self, wave: &Wave, offset: u32) -> Addresses {
         let base = &wave.v[self.address];
@@ -59,7 +103,13 @@ impl Ds {
     }
 
     #[inline(always)]
-    fn run(&self, Context { wave, lds, .. }: &mut Context) -> Faulting {
+    fn run(
+        &self,
+        Context {
+            wave, lds, watch, ..
+        }: &mut Context,
+    ) -> Faulting {
+        let lds = &mut Local::new(lds, watch.reborrow());
         let (exec, registers) = (wave.exec(), self.registers);
         let addressed =
             |lane: usize| wave.v[self.address][lane].wrapping_add(self.offset) as usize / 4 % LANES;
@@ -67,7 +117,7 @@ impl Ds {
             Kind::Nothing | Kind::GlobalWaveSync => return Ok(()),
             Kind::One(transfer) => {
                 return transfer.run(
-                    *lds,
+                    lds,
                     &self.addresses(wave, self.offset),
                     exec,
                     registers,
@@ -76,16 +126,17 @@ impl Ds {
             }
             Kind::Returning(size, change) => {
                 let at = self.addresses(wave, self.offset);
-                return Transfer::Atomic(size, change).run(*lds, &at, exec, registers, &mut wave.v);
+                return Transfer::Atomic(size, change).run(lds, &at, exec, registers, &mut wave.v);
             }
-            Kind::Two(transfer, stride) => return self.run_two(transfer, stride, wave, *lds),
+            Kind::Two(transfer, stride) => return self.run_two(transfer, stride, wave, lds),
             Kind::ByLane(transfer) => {
                 let at = lds_addresses(wave.s[M0], self.offset.into());
-                return transfer.run(*lds, &at, exec, registers, &mut wave.v);
+                return transfer.run(lds, &at, exec, registers, &mut wave.v);
             }
             Kind::Count(change) => {
                 let address = (wave.s[M0] & 0xffff) + self.offset;
                 let count = exec.count_ones().into();
+                lds.announce_updates(&[address.into(); LANES], 1, 4)?;
                 [lds.update(address.into(), 0, 4, &|old| change(old, count, 0))? as u32; LANES]
             }
             Kind::Swizzle => pull(&wave.v[self.address], exec, |lane| {
@@ -114,8 +165,7 @@ impl Ds {
         let unit = stride * transfer.size() as u32;
         let first = self.addresses(wave, (self.offset & 0xff) * unit);
         let second = self.addresses(wave, (self.offset >> 8) * unit);
-        let mut later = self.registers.skip(words);
-        later.data = self.registers.second_data.unwrap_or(later.data);
+        let mut later = self.second_half(transfer);
         if matches!(transfer, Transfer::Atomic(..)) {
             // The first result may land on the second's data.
             wave.v.copy_within(later.data..later.data + words, SPARE);

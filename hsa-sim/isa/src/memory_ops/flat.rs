@@ -7,9 +7,9 @@ use super::transfer::{Part, Registers, Transfer, lds_addresses};
 use crate::context::Context;
 use crate::instruction::{Bits, Instruction, look_up};
 use crate::row::lanes;
-use crate::space::{Addresses, Faulting, Global, Policy, Space};
+use crate::space::{Addresses, Faulting, Global, Local, Policy, Space};
 use crate::wave::{M0, SPARE, Wave};
-use crate::{Chip, LANES, LDS_APERTURE, SCRATCH_APERTURE};
+use crate::{Chip, Effects, LANES, LDS_APERTURE, Path, SCRATCH_APERTURE};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Segment {
@@ -86,14 +86,36 @@ pub(crate) fn flat(bits: Bits) -> Option<Instruction> {
         policy: cache_control::policy(bits, [16, 17, 25], Some(transfer)),
         to_lds,
     };
-    Some(Instruction::vectorised(
-        [prefix, name],
-        #[inline(always)]
-        move |context| Ok(flat.run(context)?),
-    ))
+    let effects = flat.effects(name);
+    Some(
+        Instruction::vectorised(
+            [prefix, name],
+            #[inline(always)]
+            move |context| Ok(flat.run(context)?),
+        )
+        .with(effects),
+    )
 }
 
 impl Flat {
+    fn effects(&self, name: &str) -> Effects {
+        let path = match self.segment {
+            Segment::Any => Path::Flat,
+            _ => Path::Vector,
+        };
+        let mut effects = self.transfer.effects(name, path, self.registers);
+        let (vectors, scalars) = match (self.segment, self.scalar_address) {
+            (Segment::Scratch, number) => ((!self.is_uniform).into(), number.is_some().into()),
+            (_, Some(_)) => (1, 2),
+            (_, None) => (2, 0),
+        };
+        effects.reads.add_vectors(self.vector_address, vectors);
+        effects
+            .reads
+            .add_scalars(self.scalar_address.unwrap_or(0), scalars);
+        effects
+    }
+
     #[inline(always)]
     fn addresses(&self, wave: &Wave) -> Addresses {
         let (low, high) = (
@@ -123,7 +145,11 @@ impl Flat {
     #[inline(always)]
     fn run(&self, context: &mut Context) -> Faulting {
         let Context {
-            wave, lds, memory, ..
+            wave,
+            lds,
+            memory,
+            watch,
+            ..
         } = context;
         let Self {
             transfer,
@@ -141,22 +167,23 @@ impl Flat {
             ),
         };
         if in_lds != 0 {
+            let lds = &mut Local::new(lds, watch.reborrow());
             lds.check(&at, in_lds, transfer.size())?;
-            transfer.run(*lds, &at, in_lds, registers, &mut wave.v)?;
+            transfer.run(lds, &at, in_lds, registers, &mut wave.v)?;
         }
         if in_scratch != 0 {
             transfer.run(&mut wave.scratch, &at, in_scratch, registers, &mut wave.v)?;
         }
         let in_global = exec & !in_lds & !in_scratch;
         transfer.run(
-            &mut Global::new(*memory, self.policy),
+            &mut Global::new(*memory, watch.reborrow(), self.policy),
             &at,
             in_global,
             registers,
             &mut wave.v,
         )?;
         if self.to_lds {
-            lds.store(
+            Local::new(lds, watch.reborrow()).store(
                 &lds_addresses(wave.s[M0], self.offset),
                 exec,
                 4,

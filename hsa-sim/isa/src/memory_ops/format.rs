@@ -1,6 +1,6 @@
 //! Buffer loads and stores that convert between a format in memory and one in registers.
 
-use super::transfer::Part;
+use super::transfer::{Part, Transfer};
 use crate::float::Format;
 use crate::instruction::look_up;
 use crate::row::{Row, lanes};
@@ -151,6 +151,16 @@ impl Component {
 impl Formatted {
     pub fn look_up(opcode: u32) -> Option<(&'static str, Self)> {
         look_up(OPS, opcode)
+    }
+
+    /// The plain transfer that uses the same registers.
+    pub fn in_registers(self) -> Transfer {
+        let size = 4 * (self.place(self.components - 1).0 + 1);
+        if self.stores {
+            Transfer::Store(size, Part::Whole)
+        } else {
+            Transfer::Load(size, Part::Whole)
+        }
     }
 
     fn place(self, component: usize) -> (usize, Part) {

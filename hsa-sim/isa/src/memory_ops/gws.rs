@@ -2,10 +2,10 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use crate::FaultKind;
 use crate::context::{Context, Step, Stop};
 use crate::instruction::{Bits, Instruction};
 use crate::wave::M0;
+use crate::{Class, Effects, FaultKind};
 
 const BARRIERS: usize = 64;
 const INSTRUCTION_BYTES: u64 = 8;
@@ -42,6 +42,7 @@ pub(super) fn instruction(name: &'static str, bits: Bits) -> Instruction {
     Instruction::vectorised([name, ""], move |context| {
         run(context, name, waits, register, offset)
     })
+    .with(Effects::of(Class::GridBarrier))
 }
 
 /// The operand is one less than the number of waves that meet, in the first active lane.

@@ -10,7 +10,7 @@ use crate::context::Context;
 use crate::instruction::{Bits, Instruction, look_up};
 use crate::space::{Faulting, Global, Policy, Space};
 use crate::wave::Wave;
-use crate::{AccessKind, CacheOp, Chip, LANES};
+use crate::{AccessKind, CacheOp, Chip, Class, Effects, LANES, MemoryOp, Path};
 
 /// What the base registers hold.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -84,19 +84,49 @@ pub(crate) fn smem(bits: Bits) -> Option<Instruction> {
         opcode @ ..128 => atomic("s_buffer_", Buffer, opcode)?,
         opcode => atomic("s_", Pointer, opcode - 64)?,
     };
-    Some(Instruction::new(name, move |context| {
-        Ok(run(kind, bits, context)?)
-    }))
+    let instruction = Instruction::new(name, move |context| Ok(run(kind, bits, context)?));
+    Some(instruction.with(effects(name[1], kind, bits)))
+}
+
+fn effects(name: &str, kind: Kind, bits: Bits) -> Effects {
+    let (op, base, reads, writes) = match kind {
+        Load(base, count) => (MemoryOp::Load, Some(base), 0, count.into()),
+        Store(base, count) => (MemoryOp::Store, Some(base), count.into(), 0),
+        Kind::Atomic(base, size, _) => {
+            let returned = if bits.flag(16) { size / 4 } else { 0 };
+            (MemoryOp::atomic(name), Some(base), size / 4, returned)
+        }
+        Cache(op) => (MemoryOp::Cache(op), None, 0, 0),
+        Clock(..) => (MemoryOp::Clock, None, 0, 2),
+        Hint => (MemoryOp::Other, None, 0, 0),
+    };
+    let mut effects = Effects::of(Class::Memory(Path::Scalar, op));
+    let data = bits.field(6, 7) as u8;
+    effects.reads.add_scalars(data, reads);
+    effects.writes.add_scalars(data, writes);
+    if let Some(base) = base {
+        let count = if base == Buffer { 4 } else { 2 };
+        effects.reads.add_scalars(2 * bits.field(0, 6) as u8, count);
+        if let Some(register) = offset_register(bits) {
+            effects.reads.add_scalars(register, 1);
+        }
+    }
+    effects
+}
+
+fn offset_register(bits: Bits) -> Option<u8> {
+    let (has_immediate, has_register) = (bits.flag(17), bits.flag(14));
+    match (has_register, has_immediate) {
+        (true, _) => Some(bits.field(57, 7) as u8),
+        (false, false) => Some(bits.field(32, 7) as u8),
+        (false, true) => None,
+    }
 }
 
 /// The address, and how many words from it are in range.
 fn locate(base: Base, bits: Bits, wave: &Wave) -> (u64, u64) {
-    let (has_immediate, has_register) = (bits.flag(17), bits.flag(14));
-    let register = match (has_register, has_immediate) {
-        (true, _) => wave.s[bits.field(57, 7) as u8],
-        (false, false) => wave.s[bits.field(32, 7) as u8],
-        (false, true) => 0,
-    };
+    let has_immediate = bits.flag(17);
+    let register = offset_register(bits).map_or(0, |number| wave.s[number]);
     let scale = if base == Scratch { LANES as u64 } else { 1 };
     let immediate = if has_immediate {
         bits.signed(32, 21)
@@ -115,7 +145,16 @@ fn locate(base: Base, bits: Bits, wave: &Wave) -> (u64, u64) {
     (start.wrapping_add(offset) & !3, words)
 }
 
-fn run(kind: Kind, bits: Bits, Context { wave, memory, .. }: &mut Context) -> Faulting {
+fn run(
+    kind: Kind,
+    bits: Bits,
+    Context {
+        wave,
+        memory,
+        watch,
+        ..
+    }: &mut Context,
+) -> Faulting {
     static START: LazyLock<Instant> = LazyLock::new(Instant::now);
 
     let (data, glc) = (bits.field(6, 7) as u8, bits.flag(16));
@@ -130,7 +169,7 @@ fn run(kind: Kind, bits: Bits, Context { wave, memory, .. }: &mut Context) -> Fa
                 .s
                 .tuple(data, count)
                 .split_at_mut(in_range.min(count.into()) as usize);
-            let mut global = Global::new(*memory, policy);
+            let mut global = Global::new(*memory, watch.reborrow(), policy);
             if matches!(kind, Load(..)) {
                 beyond.fill(0);
             }
@@ -147,8 +186,12 @@ fn run(kind: Kind, bits: Bits, Context { wave, memory, .. }: &mut Context) -> Fa
                 [data, data + words].map(|first| wave.s.pair(first) & u64::MAX >> (64 - 8 * size));
             let old = match in_range {
                 0 => 0,
-                _ => Global::new(*memory, policy)
-                    .update(address, 0, size, &|old| change(old, a, b))?,
+                _ => Global::new(*memory, watch.reborrow(), policy).update(
+                    address,
+                    0,
+                    size,
+                    &|old| change(old, a, b),
+                )?,
             };
             for word in (0..words).filter(|_| glc) {
                 wave.s[data + word] = (old >> (32 * word)) as u32;

@@ -5,7 +5,7 @@ use crate::instruction::look_up;
 use crate::row::{Row, lanes};
 use crate::space::{Addresses, Faulting, Space};
 use crate::wave::ACC;
-use crate::{Chip, LANES};
+use crate::{Chip, Class, Effects, LANES, MemoryOp, Path};
 
 /// The part of a register that a byte or a short goes to or comes from.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -141,6 +141,28 @@ impl Transfer {
         matches!(self, Load(..=4, Whole) | LoadSigned(_, Whole))
     }
 
+    /// Its use of registers for data. The caller adds those of the address.
+    pub fn effects(self, name: &str, path: Path, registers: Registers) -> Effects {
+        let op = match self {
+            Load(..) | LoadSigned(..) => MemoryOp::Load,
+            Store(..) => MemoryOp::Store,
+            Atomic(..) => MemoryOp::atomic(name),
+        };
+        let mut effects = Effects::of(Class::Memory(path, op));
+        let words = self.size().div_ceil(4);
+        if op != MemoryOp::Load {
+            effects.reads.add_vectors(registers.data, words);
+        }
+        if op == MemoryOp::CompareSwap {
+            let second = registers.second_data.unwrap_or(registers.data + words);
+            effects.reads.add_vectors(second, words);
+        }
+        if op == MemoryOp::Load || op != MemoryOp::Store && registers.returns {
+            effects.writes.add_vectors(registers.result, words);
+        }
+        effects
+    }
+
     pub fn run(
         self,
         space: &mut dyn Space,
@@ -170,6 +192,7 @@ impl Transfer {
             }
             Store(size, _) => space.store(at, mask, size, &v[registers.data..]),
             Atomic(size, change) => {
+                space.announce_updates(at, mask, size)?;
                 let words = size / 4;
                 let second = registers.second_data.unwrap_or(registers.data + words);
                 for lane in lanes(mask) {

@@ -1,9 +1,9 @@
 //! Branches, barriers, traps and messages.
 
-use crate::FaultKind;
 use crate::context::{Context, Step, Stop};
 use crate::instruction::{Bits, Instruction, look_up};
 use crate::wave::{EXEC, M0, Mode, VCC, Wave};
+use crate::{Class, Effects, FaultKind};
 
 type Control = fn(&mut Context, u64) -> Step;
 
@@ -53,8 +53,21 @@ pub(crate) fn sopp(bits: Bits) -> Option<Instruction> {
             let (name, control) = look_up(SOPP, opcode)?;
             let immediate = bits.field(0, 16).into();
             Instruction::new([name, ""], move |context| control(context, immediate))
+                .with(Effects::of(class(opcode, bits)))
         }
     })
+}
+
+fn class(opcode: u32, bits: Bits) -> Class {
+    match opcode {
+        2 | 4..=9 => Class::Branch(4 * bits.signed(0, 16) as i32),
+        10 => Class::Barrier,
+        12 => Class::Wait {
+            vector: (bits.field(0, 4) | bits.field(14, 2) << 4) as u8,
+            local: bits.field(8, 4) as u8,
+        },
+        _ => Class::Compute,
+    }
 }
 
 fn branch_if(wave: &mut Wave, words: u64, condition: impl Fn(&Wave) -> bool) -> Step {

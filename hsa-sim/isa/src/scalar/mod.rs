@@ -8,6 +8,7 @@ mod table;
 use crate::instruction::{Bits, Instruction, look_up};
 use crate::operand::{LITERAL, Type, Uniform};
 use crate::wave::{EXEC, Wave};
+use crate::{Class, Effects};
 use shape::{Input, Output, Shape, Table};
 
 pub(crate) use control::sopp;
@@ -67,22 +68,50 @@ fn decode(table: Table, opcode: u32, bits: Bits) -> Option<Instruction> {
         })
     };
     let (a, b) = (input(0)?, input(1)?);
-    Some(Instruction::new([name, ""], move |context| {
-        let wave = &mut *context.wave;
-        let (a, b) = (read(a, wave), read(b, wave));
-        let result = operation(wave, a, b);
-        match output {
-            Output::Nowhere | Output::Scc => {}
-            Output::Word | Output::TestedWord => wave.s[to] = result as u32,
-            Output::Pair | Output::TestedPair => wave.s.set_pair(to, result),
-        }
-        match output {
-            Output::Scc | Output::TestedPair => wave.scc = result != 0,
-            Output::TestedWord => wave.scc = result as u32 != 0,
-            _ => {}
-        }
-        Ok(())
-    }))
+    let effects = effects(name, Shape(inputs, output), [a, b], to);
+    Some(
+        Instruction::new([name, ""], move |context| {
+            let wave = &mut *context.wave;
+            let (a, b) = (read(a, wave), read(b, wave));
+            let result = operation(wave, a, b);
+            match output {
+                Output::Nowhere | Output::Scc => {}
+                Output::Word | Output::TestedWord => wave.s[to] = result as u32,
+                Output::Pair | Output::TestedPair => wave.s.set_pair(to, result),
+            }
+            match output {
+                Output::Scc | Output::TestedPair => wave.scc = result != 0,
+                Output::TestedWord => wave.scc = result as u32 != 0,
+                _ => {}
+            }
+            Ok(())
+        })
+        .with(effects),
+    )
+}
+
+fn effects(name: &str, shape: Shape, operands: [(Uniform, Type); 2], to: u8) -> Effects {
+    let mut effects = Effects::of(match name {
+        "s_swappc_b64" | "s_call_b64" => Class::Call,
+        "s_setpc_b64" => Class::Jump,
+        _ => Class::Compute,
+    });
+    let Shape(inputs, output) = shape;
+    let written = match output {
+        Output::Nowhere | Output::Scc => 0,
+        Output::Word | Output::TestedWord => 1,
+        Output::Pair | Output::TestedPair => 2,
+    };
+    effects.writes.add_scalars(to, written);
+    for (input, (operand, kind)) in inputs.into_iter().zip(operands) {
+        let count = match input {
+            // The tables read a destination as a pair, whatever its size.
+            Input::Destination(_) => written.max(1),
+            _ => kind.registers(),
+        };
+        effects.reads.add_uniform(operand, count);
+    }
+    effects
 }
 
 fn read((operand, kind): (Uniform, Type), wave: &Wave) -> u64 {

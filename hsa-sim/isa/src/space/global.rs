@@ -10,8 +10,9 @@ use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, fence};
 
 use super::{Addresses, Faulting, Space};
 use crate::host::vectorised;
+use crate::observer::Watch;
 use crate::row::{Row, blend, lanes};
-use crate::{Access, AccessKind, FaultKind, LANES, Memory};
+use crate::{Access, AccessKind, FaultKind, GlobalAccess, LANES, Memory};
 
 /// An instruction's cache bits.
 #[derive(Clone, Copy, Default)]
@@ -33,6 +34,7 @@ impl Policy {
 
 pub(crate) struct Global<'a> {
     memory: &'a mut dyn Memory,
+    watch: Watch<'a>,
     policy: Policy,
 }
 
@@ -44,30 +46,58 @@ enum Units<'a> {
     Pairs(&'a [AtomicU64]),
 }
 
+/// An access that has been allowed, and is yet to be made.
+struct Resolved<'a> {
+    units: Units<'a>,
+    shown: GlobalAccess<'a>,
+    watch: Watch<'a>,
+}
+
+impl Resolved<'_> {
+    /// Has `visit` make the access, under the observer's eyes. An atomic returns the old value.
+    #[inline(always)]
+    fn perform(self, mut visit: impl FnMut(&Units) -> u64) -> Faulting<u64> {
+        let Some(observer) = self.watch.0 else {
+            return Ok(visit(&self.units));
+        };
+        let mut old = 0;
+        observer.global(&self.shown, &mut || {
+            old = visit(&self.units);
+            old
+        })?;
+        Ok(old)
+    }
+}
+
 impl<'a> Global<'a> {
-    pub fn new(memory: &'a mut dyn Memory, policy: Policy) -> Self {
+    pub fn new(memory: &'a mut dyn Memory, watch: Watch<'a>, policy: Policy) -> Self {
         if policy.glc {
             // A sequentially consistent load must not pass an earlier store.
             fence(SeqCst);
         }
-        Self { memory, policy }
+        Self {
+            memory,
+            watch,
+            policy,
+        }
     }
 
-    /// `count` elements of `size` bytes. Those to be read may be in read-only pages.
+    /// An element of `size` bytes for each of the lanes. Those to be read may be in read-only pages.
+    #[inline(always)]
     fn resolve(
         &mut self,
         address: u64,
         size: usize,
-        count: usize,
+        lanes: Range<usize>,
         kind: AccessKind,
-    ) -> Faulting<Units<'_>> {
+    ) -> Faulting<Resolved<'_>> {
         let Policy {
             glc,
             slc,
             scc,
             scalar,
         } = self.policy;
-        let len = size * count;
+        let len = size * lanes.len();
         let access = Access {
             address,
             len: len as u32,
@@ -76,6 +106,7 @@ impl<'a> Global<'a> {
             slc,
             scc,
             scalar,
+            lane: lanes.start as u8,
         };
         let start = address
             .checked_add(len as u64)
@@ -85,7 +116,7 @@ impl<'a> Global<'a> {
         // SAFETY: `Memory` promises `len` bytes, shared only through atomics and raw pointers,
         // until it is next called, which the borrow of `self` prevents. The unit divides both the
         // pointer and the length.
-        Ok(unsafe {
+        let units = unsafe {
             match (start.addr() | size).trailing_zeros() {
                 0 => Units::Bytes(slice::from_raw_parts(start.cast(), len)),
                 1 if size == 2 => Units::Halves(slice::from_raw_parts(start.cast(), len / 2)),
@@ -93,22 +124,38 @@ impl<'a> Global<'a> {
                 2 => Units::Words(slice::from_raw_parts(start.cast(), len / 4)),
                 _ => Units::Pairs(slice::from_raw_parts(start.cast(), len / 8)),
             }
+        };
+        // SAFETY: as above.
+        let bytes = unsafe { slice::from_raw_parts(start.cast(), len) };
+        Ok(Resolved {
+            units,
+            shown: GlobalAccess {
+                access,
+                size,
+                bytes,
+            },
+            watch: self.watch.reborrow(),
         })
     }
 
     /// One access for the whole wave.
     pub fn read_words(&mut self, address: u64, kind: AccessKind, words: &mut [u32]) -> Faulting {
         let size = size_of_val(words);
-        self.resolve(address, size, 1, kind)?
-            .read(size, 0..1, |word, _, value| words[word] = value);
+        self.resolve(address, size, 0..1, kind)?.perform(|units| {
+            units.read(size, 0..1, |word, _, value| words[word] = value);
+            0
+        })?;
         Ok(())
     }
 
     /// One access for the whole wave.
     pub fn write_words(&mut self, address: u64, words: &[u32]) -> Faulting {
         let size = size_of_val(words);
-        self.resolve(address, size, 1, AccessKind::Write)?
-            .write(size, 0..1, |word, _| words[word]);
+        self.resolve(address, size, 0..1, AccessKind::Write)?
+            .perform(|units| {
+                units.write(size, 0..1, |word, _| words[word]);
+                0
+            })?;
         Ok(())
     }
 
@@ -120,22 +167,31 @@ impl<'a> Global<'a> {
         mut mask: u64,
         size: usize,
         kind: AccessKind,
-        mut visit: impl FnMut(Units, Range<usize>),
+        mut visit: impl FnMut(&Units, Range<usize>),
     ) -> Faulting {
+        // Lanes of a run that was refused as a whole.
+        let mut apart = 0;
         while mask != 0 {
             let first = mask.trailing_zeros() as usize;
             let active = (mask >> first).trailing_ones() as usize;
-            let count = run_length(&at[first..first + active], size as u64);
-            let run = first..first + count;
-            mask &= !(u64::MAX >> (LANES - count) << first);
-            match self.resolve(at[first], size, count, kind) {
-                Ok(units) => visit(units, run),
-                Err(fault) if count == 1 => return Err(fault),
-                Err(_) => {
-                    for lane in run {
-                        visit(self.resolve(at[lane], size, 1, kind)?, lane..lane + 1);
-                    }
+            let count = match apart >> first & 1 {
+                0 => run_length(&at[first..first + active], size as u64),
+                _ => 1,
+            };
+            let run = u64::MAX >> (LANES - count) << first;
+            match self.resolve(at[first], size, first..first + count, kind) {
+                Ok(resolved) => {
+                    resolved.perform(
+                        #[inline(always)]
+                        |units| {
+                            visit(units, first..first + count);
+                            0
+                        },
+                    )?;
+                    mask &= !run;
                 }
+                Err(fault) if count == 1 => return Err(fault),
+                Err(_) => apart = run,
             }
         }
         Ok(())
@@ -235,7 +291,7 @@ impl Space for Global<'_> {
         let first = mask.trailing_zeros() as usize % LANES;
         let shared = mask != 0 && lanes(mask).all(|lane| at[lane] == at[first]);
         let readers = if shared { 1 << first } else { mask };
-        let visit = |units: Units, lanes: Range<usize>| match (&units, size, &mut *rows) {
+        let visit = |units: &Units, lanes: Range<usize>| match (units, size, &mut *rows) {
             // The commonest sizes get loops without index arithmetic.
             (Units::Words(words), 4, [row, ..]) => {
                 for (to, word) in row[lanes].iter_mut().zip(*words) {
@@ -270,7 +326,7 @@ impl Space for Global<'_> {
     }
 
     fn store(&mut self, at: &Addresses, mask: u64, size: usize, rows: &[Row]) -> Faulting {
-        let visit = |units: Units, lanes: Range<usize>| match (&units, size, rows) {
+        let visit = |units: &Units, lanes: Range<usize>| match (units, size, rows) {
             (Units::Words(words), 4, [row, ..]) => {
                 for (from, word) in row[lanes].iter().zip(*words) {
                     word.store(*from, Release);
@@ -293,7 +349,7 @@ impl Space for Global<'_> {
     fn update(
         &mut self,
         address: u64,
-        _lane: usize,
+        lane: usize,
         size: usize,
         change: &dyn Fn(u64) -> u64,
     ) -> Faulting<u64> {
@@ -301,14 +357,19 @@ impl Space for Global<'_> {
         if !address.is_multiple_of(size as u64) {
             return Err(misaligned);
         }
-        let (Ok(old) | Err(old)) = match self.resolve(address, size, 1, AccessKind::Atomic)? {
-            Units::Words([word]) => word
-                .fetch_update(SeqCst, SeqCst, |old| Some(change(old.into()) as u32))
-                .map(u64::from)
-                .map_err(u64::from),
-            Units::Pairs([pair]) => pair.fetch_update(SeqCst, SeqCst, |old| Some(change(old))),
-            _ => return Err(misaligned),
-        };
-        Ok(old)
+        let resolved = self.resolve(address, size, lane..lane + 1, AccessKind::Atomic)?;
+        match resolved.units {
+            Units::Words([word]) => resolved.perform(|_| {
+                let new = |old: u32| Some(change(old.into()) as u32);
+                let (Ok(old) | Err(old)) = word.fetch_update(SeqCst, SeqCst, new);
+                old.into()
+            }),
+            Units::Pairs([pair]) => resolved.perform(|_| {
+                let new = |old| Some(change(old));
+                let (Ok(old) | Err(old)) = pair.fetch_update(SeqCst, SeqCst, new);
+                old
+            }),
+            _ => Err(misaligned),
+        }
     }
 }

@@ -1,16 +1,23 @@
 //! The local data share of one workgroup. Out of range it reads zero and writes nothing.
 
 use super::{Addresses, Faulting, Space};
+use crate::observer::Watch;
 use crate::row::{Row, lanes};
-use crate::{FaultKind, LANES};
+use crate::{AccessKind, FaultKind, LANES, LdsAccess};
 
 /// The hardware allocates LDS in these units.
 const GRANULE: u32 = 512;
 /// As a float of any width this is a NaN, so reading LDS before writing it shows.
 const POISON: u8 = 0xff;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Lds(Vec<u8>);
+
+/// LDS as an instruction reaches it, past the observer.
+pub(crate) struct Local<'a> {
+    lds: &'a mut Lds,
+    watch: Watch<'a>,
+}
 
 impl Lds {
     pub fn reset(&mut self, size: u32) {
@@ -19,15 +26,8 @@ impl Lds {
             .resize(size.next_multiple_of(GRANULE) as usize, POISON);
     }
 
-    /// Flat instructions fault where `ds_` instructions carry on.
-    pub fn check(&self, at: &Addresses, mask: u64, size: usize) -> Faulting {
-        match lanes(mask).find(|&lane| at[lane] + size as u64 > self.0.len() as u64) {
-            Some(lane) => Err(FaultKind::LdsOverflow {
-                offset: at[lane],
-                size: self.0.len() as u32,
-            }),
-            None => Ok(()),
-        }
+    pub fn contents_mut(&mut self) -> &mut [u8] {
+        &mut self.0
     }
 
     fn bytes<const N: usize>(&mut self, address: u64) -> Option<&mut [u8; N]> {
@@ -67,29 +67,75 @@ impl Lds {
     }
 }
 
-impl Space for Lds {
+impl<'a> Local<'a> {
+    pub fn new(lds: &'a mut Lds, watch: Watch<'a>) -> Self {
+        Self { lds, watch }
+    }
+
+    /// Flat instructions fault where `ds_` instructions carry on.
+    pub fn check(&self, at: &Addresses, mask: u64, size: usize) -> Faulting {
+        let len = self.lds.0.len();
+        match lanes(mask).find(|&lane| at[lane] + size as u64 > len as u64) {
+            Some(lane) => Err(FaultKind::LdsOverflow {
+                offset: at[lane],
+                size: len as u32,
+            }),
+            None => Ok(()),
+        }
+    }
+
+    #[inline(always)]
+    fn show(
+        &mut self,
+        kind: AccessKind,
+        addresses: &Addresses,
+        lanes: u64,
+        size: usize,
+        data: &[Row],
+    ) -> Faulting {
+        let Some(observer) = &mut self.watch.0 else {
+            return Ok(());
+        };
+        Ok(observer.lds(&LdsAccess {
+            addresses,
+            lanes,
+            size,
+            kind,
+            contents: &self.lds.0,
+            data,
+        })?)
+    }
+}
+
+impl Space for Local<'_> {
     fn load(&mut self, at: &Addresses, mask: u64, size: usize, rows: &mut [Row]) -> Faulting {
+        self.show(AccessKind::Read, at, mask, size, &[])?;
         match size {
-            1 => self.load_sized::<1>(at, mask, rows),
-            2 => self.load_sized::<2>(at, mask, rows),
-            4 => self.load_sized::<4>(at, mask, rows),
-            8 => self.load_sized::<8>(at, mask, rows),
-            12 => self.load_sized::<12>(at, mask, rows),
-            _ => self.load_sized::<16>(at, mask, rows),
+            1 => self.lds.load_sized::<1>(at, mask, rows),
+            2 => self.lds.load_sized::<2>(at, mask, rows),
+            4 => self.lds.load_sized::<4>(at, mask, rows),
+            8 => self.lds.load_sized::<8>(at, mask, rows),
+            12 => self.lds.load_sized::<12>(at, mask, rows),
+            _ => self.lds.load_sized::<16>(at, mask, rows),
         }
         Ok(())
     }
 
     fn store(&mut self, at: &Addresses, mask: u64, size: usize, rows: &[Row]) -> Faulting {
+        self.show(AccessKind::Write, at, mask, size, rows)?;
         match size {
-            1 => self.store_sized::<1>(at, mask, rows),
-            2 => self.store_sized::<2>(at, mask, rows),
-            4 => self.store_sized::<4>(at, mask, rows),
-            8 => self.store_sized::<8>(at, mask, rows),
-            12 => self.store_sized::<12>(at, mask, rows),
-            _ => self.store_sized::<16>(at, mask, rows),
+            1 => self.lds.store_sized::<1>(at, mask, rows),
+            2 => self.lds.store_sized::<2>(at, mask, rows),
+            4 => self.lds.store_sized::<4>(at, mask, rows),
+            8 => self.lds.store_sized::<8>(at, mask, rows),
+            12 => self.lds.store_sized::<12>(at, mask, rows),
+            _ => self.lds.store_sized::<16>(at, mask, rows),
         }
         Ok(())
+    }
+
+    fn announce_updates(&mut self, at: &Addresses, mask: u64, size: usize) -> Faulting {
+        self.show(AccessKind::Atomic, at, mask, size, &[])
     }
 
     fn update(
@@ -104,7 +150,7 @@ impl Space for Lds {
             return Err(FaultKind::MisalignedAtomic(start as u64));
         }
         let mut old = [0; 8];
-        if let Some(bytes) = self.0.get_mut(start..start + size) {
+        if let Some(bytes) = self.lds.0.get_mut(start..start + size) {
             old[..size].copy_from_slice(bytes);
             bytes.copy_from_slice(&change(u64::from_le_bytes(old)).to_le_bytes()[..size]);
         }

@@ -5,7 +5,7 @@ mod lds;
 mod scratch;
 
 pub(crate) use global::{Global, Policy};
-pub(crate) use lds::Lds;
+pub(crate) use lds::{Lds, Local};
 pub(crate) use scratch::{SCRATCH_BASE, SCRATCH_RESOURCE, Scratch};
 
 use crate::row::Row;
@@ -20,6 +20,11 @@ pub(crate) trait Space {
     fn load(&mut self, at: &Addresses, mask: u64, size: usize, rows: &mut [Row]) -> Faulting;
 
     fn store(&mut self, at: &Addresses, mask: u64, size: usize, rows: &[Row]) -> Faulting;
+
+    /// Each of these lanes is about to [`update`](Self::update).
+    fn announce_updates(&mut self, _at: &Addresses, _mask: u64, _size: usize) -> Faulting {
+        Ok(())
+    }
 
     /// Changes 4 or 8 bytes atomically, and returns what they were.
     fn update(

@@ -3,11 +3,11 @@
 use super::opcode::VOP1;
 use super::source::{Place, V0};
 use super::table::masked_sad;
-use crate::LANES;
 use crate::instruction::Instruction;
 use crate::operand::Type;
 use crate::row::{blend, lanes};
 use crate::wave::Wave;
+use crate::{Effects, LANES};
 
 /// Takes the operands and the number in the destination field.
 type Run = fn(&mut Wave, [Place; 3], u8);
@@ -38,10 +38,21 @@ pub(super) fn decode(
     for (place, &number) in places.iter_mut().zip(&numbers[..count]) {
         *place = Place::decode(number, Type::U32, literal)?;
     }
-    Some(Instruction::new([name, ""], move |context| {
-        run(context.wave, places, to as u8);
-        Ok(())
-    }))
+    let mut effects = Effects::default();
+    for place in &places[..count] {
+        place.add_to(&mut effects.reads, 1);
+    }
+    match name {
+        "v_readfirstlane_b32" | "v_readlane_b32" => effects.writes.add_scalars(to as u8, 1),
+        _ => effects.writes.add_vectors(to as usize, count.min(1)),
+    }
+    Some(
+        Instruction::new([name, ""], move |context| {
+            run(context.wave, places, to as u8);
+            Ok(())
+        })
+        .with(effects),
+    )
 }
 
 fn read_first_lane(wave: &mut Wave, [from, ..]: [Place; 3], to: u8) {

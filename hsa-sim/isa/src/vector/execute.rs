@@ -5,12 +5,12 @@ use super::lane::{Inputs, LaneFn, Outcome};
 use super::opcode::Opcode;
 use super::result::{Destination, Modifiers};
 use super::source::{Place, Source, flush};
-use crate::LANES;
 use crate::context::{Context, Step, Temporaries};
 use crate::instruction::Instruction;
 use crate::operand::Type;
 use crate::row::{Pair, collect};
 use crate::wave::{EXEC, M0, Mode, VCC, Wave};
+use crate::{Effects, LANES};
 
 /// Makes an instruction with its opcode's function compiled in, from a plain operation of one pass.
 pub(super) type Specialiser = Box<dyn Fn(Operation) -> Instruction + Send + Sync>;
@@ -47,6 +47,29 @@ impl Operation {
     }
 
     pub fn into_instruction(self, specialiser: Option<&Specialiser>) -> Instruction {
+        self.fastest_form(specialiser).with(self.effects())
+    }
+
+    fn effects(&self) -> Effects {
+        let mut effects = Effects::default();
+        for pass in std::iter::once(&self.pass).chain(&self.second_pass) {
+            for source in &pass.sources[..self.opcode.sources.len()] {
+                source
+                    .place
+                    .add_to(&mut effects.reads, source.kind.registers());
+            }
+            let count = self.opcode.result.map_or(0, Type::registers);
+            effects
+                .writes
+                .add_vectors(pass.destination.register.into(), count);
+        }
+        if self.opcode.has_flag {
+            effects.writes.add_scalars(self.flags_to, 2);
+        }
+        effects
+    }
+
+    fn fastest_form(self, specialiser: Option<&Specialiser>) -> Instruction {
         let passes = || std::iter::once(&self.pass).chain(&self.second_pass);
         let is_plain = self.dpp.is_none()
             && !self.modifiers.any()

@@ -1,11 +1,11 @@
 //! One operand of a vector instruction, with its modifiers.
 
 use super::lane::{set_wide, wide};
-use crate::LANES;
 use crate::float::{F16, Float, Format};
 use crate::operand::{Type, Uniform};
 use crate::row::{Pair, spread};
 use crate::wave::Wave;
+use crate::{LANES, RegisterSet};
 
 /// The operand number of `v0`.
 pub(super) const V0: u32 = 256;
@@ -31,6 +31,16 @@ impl Place {
         match self {
             Self::Vector(register) => Self::Vector(register + 1),
             Self::Uniform(value) | Self::UniformHigh(value) => Self::UniformHigh(value),
+        }
+    }
+
+    /// Adds the registers of a tuple that starts here.
+    pub fn add_to(self, set: &mut RegisterSet, count: usize) {
+        match self {
+            Self::Vector(register) => set.add_vectors(register.into(), count),
+            Self::Uniform(value) => set.add_uniform(value, count.min(2)),
+            Self::UniformHigh(Uniform::Register(low)) => set.add_scalars(low + 1, count.min(1)),
+            Self::UniformHigh(_) => {}
         }
     }
 

@@ -10,7 +10,7 @@ use crate::float::{F16, Float, Float8, Format};
 use crate::instruction::{Bits, Instruction};
 use crate::operand::Type;
 use crate::wave::{ACC, Mode, Wave};
-use crate::{Chip, LANES};
+use crate::{Chip, Effects, LANES};
 use shapes::Element::{Bf8, Brain, Double, Fp8, Half, Int8, Reduced, Single};
 use shapes::{Element, Shape};
 
@@ -72,17 +72,39 @@ pub(super) fn decode(bits: Bits) -> Option<Instruction> {
         mfma.chosen_block = abid as usize % mfma.shared_blocks;
         mfma.pattern = blgp;
     }
-    Some(Instruction::vectorised(
-        [name, ""],
-        #[inline(always)]
-        move |context| {
-            mfma.run(context.wave);
-            Ok(())
-        },
-    ))
+    let effects = mfma.effects();
+    Some(
+        Instruction::vectorised(
+            [name, ""],
+            #[inline(always)]
+            move |context| {
+                mfma.run(context.wave);
+                Ok(())
+            },
+        )
+        .with(effects),
+    )
 }
 
 impl Mfma {
+    fn effects(&self) -> Effects {
+        let shape = self.shape;
+        let [a, b] = shape
+            .elements
+            .map(|element| shape.steps() * element.bits() / 32);
+        let sum = shape.items() * if shape.elements[0] == Double { 2 } else { 1 };
+        let counts = [if shape.is_sparse { a / 2 } else { a }, b, sum];
+        let mut effects = Effects::default();
+        for (place, count) in self.places.iter().zip(counts) {
+            place.add_to(&mut effects.reads, count);
+        }
+        if let Some((place, _)) = self.indices {
+            place.add_to(&mut effects.reads, 1);
+        }
+        effects.writes.add_vectors(self.to, sum);
+        effects
+    }
+
     /// Every lane takes part, whatever EXEC says.
     #[inline(always)]
     fn run(&self, wave: &mut Wave) {

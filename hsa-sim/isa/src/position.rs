@@ -1,0 +1,139 @@
+//! A wave at an instruction, as an observer sees it, and copies of it that run in step.
+
+use crate::code::Entry;
+use crate::context::{Context, Stop, Temporaries};
+use crate::observer::Watch;
+use crate::space::Lds;
+use crate::wave::{Mode, Wave};
+use crate::{Class, Effects, Memory, MemoryOp, Register};
+
+/// A wave and the instruction that it is at.
+pub struct Position<'a> {
+    pub(crate) entry: &'a Entry,
+    pub(crate) wave: &'a Wave,
+    pub(crate) lds: &'a Lds,
+    pub(crate) temporaries: &'a mut Temporaries,
+}
+
+/// A copy of a wave's registers and scratch.
+pub struct WaveReplica(Wave);
+
+impl Default for WaveReplica {
+    fn default() -> Self {
+        Self(Wave::new(0))
+    }
+}
+
+/// A copy of a group's LDS.
+#[derive(Default)]
+pub struct LdsReplica(Lds);
+
+impl LdsReplica {
+    /// Its contents.
+    pub fn bytes(&mut self) -> &mut [u8] {
+        self.0.contents_mut()
+    }
+}
+
+/// How an instruction went on a replica.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Replayed {
+    /// It is at the same instruction as the wave.
+    InStep,
+    /// It has gone elsewhere.
+    Branched,
+    /// It faulted, where the wave did not.
+    Faulted,
+}
+
+impl WaveReplica {
+    /// Its active lanes.
+    pub fn exec(&self) -> u64 {
+        self.0.exec()
+    }
+}
+
+impl Position<'_> {
+    /// The address of the instruction.
+    #[inline]
+    pub fn pc(&self) -> u64 {
+        self.entry.pc
+    }
+
+    /// The address that follows it.
+    #[inline]
+    pub fn next_pc(&self) -> u64 {
+        self.entry.next_pc
+    }
+
+    /// What it uses.
+    #[inline]
+    pub fn effects(&self) -> &Effects {
+        &self.entry.effects
+    }
+
+    /// Whether M0 moves the vector registers that it names.
+    #[inline]
+    pub fn is_indexed(&self) -> bool {
+        self.wave.mode.has(Mode::INDEXING)
+    }
+
+    /// The wave's index in its group.
+    #[inline]
+    pub fn wave(&self) -> usize {
+        self.wave.index as usize
+    }
+
+    /// The active lanes.
+    #[inline]
+    pub fn exec(&self) -> u64 {
+        self.wave.exec()
+    }
+
+    /// Makes a replica equal to the wave.
+    pub fn copy_wave(&self, into: &mut WaveReplica) {
+        into.0.copy_from(self.wave);
+    }
+
+    /// Makes a replica equal to the group's LDS.
+    pub fn copy_lds(&self, into: &mut LdsReplica) {
+        into.0.clone_from(self.lds);
+    }
+
+    /// Runs the instruction, which the wave has just executed, on a replica.
+    pub fn replay(
+        &mut self,
+        WaveReplica(wave): &mut WaveReplica,
+        LdsReplica(lds): &mut LdsReplica,
+        memory: &mut dyn Memory,
+    ) -> Replayed {
+        let Effects { writes, class, .. } = &*self.entry.effects;
+        if *class == Class::GridBarrier {
+            // The wave alone is counted there.
+            wave.pc = self.wave.pc;
+            return Replayed::InStep;
+        }
+        wave.pc = self.entry.next_pc;
+        if matches!(class, Class::Memory(_, MemoryOp::Clock)) {
+            // Time has passed, and the replica must not differ for that.
+            for register in writes.common(writes) {
+                if let Register::Scalar(number) = register {
+                    wave.s[number] = self.wave.s[number];
+                }
+            }
+            return Replayed::InStep;
+        }
+        let mut context = Context {
+            wave,
+            lds,
+            memory,
+            temporaries: self.temporaries,
+            watch: Watch(None),
+        };
+        match (self.entry.action)(&mut context) {
+            Err(Stop::Fault(_)) => Replayed::Faulted,
+            _ if wave.pc != self.wave.pc => Replayed::Branched,
+            _ => Replayed::InStep,
+        }
+    }
+}
