@@ -16,7 +16,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use hsa::{Agent, Error, ErrorKind, Result};
 use parking_lot::Mutex;
 
-use super::printf_records::Formats;
+use super::printf_records::{Formats, UNWRITTEN};
 use super::shared_memory::SharedMemory;
 use super::{Host, QueueKey, malformed};
 use crate::settings;
@@ -165,9 +165,7 @@ impl PrintfBuffers {
             return Ok(());
         };
         let contents = lease.buffer.contents()?;
-        for offset in (0..RECORDS + contents.records.len()).step_by(4) {
-            lease.buffer.memory.u32_at(offset).store(0, Relaxed);
-        }
+        lease.buffer.clear(contents.records.len());
         {
             let spare = &mut self.0.lock().spare;
             if spare.len() < SPARE_BUFFERS || lease.buffer.overflow == LONG_OVERFLOW {
@@ -197,13 +195,21 @@ impl PrintfBuffers {
 
 impl Buffer {
     fn new(agent: &Agent, size: usize, overflow: usize) -> Result<Self> {
-        // Zeros mark a record that was never written. Past `size` they could only mend a count.
-        let memory = SharedMemory::new(agent, RECORDS + size + overflow, RECORDS + size)?;
-        Ok(Self {
-            memory,
+        let buffer = Self {
+            memory: SharedMemory::new(agent, RECORDS + size + overflow, 0)?,
             size,
             overflow,
-        })
+        };
+        // Past `size`, marks of what is unwritten could only mend a count.
+        buffer.clear(size);
+        Ok(buffer)
+    }
+
+    /// Empties it, and marks the first `len` bytes of its records as unwritten.
+    fn clear(&self, len: usize) {
+        self.memory.u32_at(USED).store(0, Relaxed);
+        // SAFETY: a buffer is cleared only while no launch has it.
+        unsafe { self.memory.fill(RECORDS..RECORDS + len, UNWRITTEN) };
     }
 
     fn capacity(&self) -> usize {
@@ -240,7 +246,7 @@ fn deliver(host: &Host, queue: QueueKey, formats: &Formats, contents: &Contents)
             Ok(Some(record)) => {
                 host.console.write(queue, record.channel, &record.text()?)?;
             }
-            // A wave was stopped after it had reserved a record in the part that is not zeroed.
+            // A wave was stopped after it had reserved a record in the part that is not cleared.
             Err(_) if lost > 0 => {
                 is_exact = false;
                 break;

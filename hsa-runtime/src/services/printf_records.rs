@@ -4,8 +4,15 @@ use std::collections::HashMap;
 
 use hsa::Result;
 
-use super::format::{Arguments, Expected, Words, format, integer};
+use super::format::{Arguments, Expected, Words, expected_arguments, format, integer, until_nul};
 use super::{Channel, malformed};
+
+/// What a buffer is filled with before a launch, so that words which no wave wrote can be told.
+/// It is in no UTF-8 text, and is neither a record's first word nor a likely number.
+pub(super) const UNWRITTEN: u8 = 0xf7;
+
+/// With more long strings than this in one call, there are too many layouts to try.
+const MOST_LONG_STRINGS: u32 = 12;
 
 /// The sizes of the arguments, and the format.
 type OpenClFormat = (Vec<usize>, Vec<u8>);
@@ -34,12 +41,12 @@ impl Formats {
 
     /// Takes the next record off `records`.
     pub fn next_record<'a>(&'a self, records: &mut &'a [u8]) -> Result<Option<Record<'a>>> {
-        // A wave that was stopped after reserving its record left zeros.
+        // A wave that was stopped after reserving its record left it unwritten.
         let first = loop {
-            match records.split_off(..4).map(integer) {
+            match records.split_off(..4) {
                 None => return Ok(None),
-                Some(0) => {}
-                Some(word) => break word as u32,
+                Some(word) if is_unwritten(word) => {}
+                Some(word) => break integer(word) as u32,
             }
         };
         let record = if self.opencl.is_empty() {
@@ -80,11 +87,14 @@ impl Formats {
             .opencl
             .get(&id)
             .ok_or_else(|| unknown_format(id.into()))?;
-        let arguments = sizes.iter().map(|&size| records.split_off(..size));
+        let size = sizes
+            .iter()
+            .try_fold(0_usize, |sum, &size| sum.checked_add(size));
+        let bytes = size.and_then(|size| records.split_off(..size));
         Ok(Record {
             channel: Channel::Stdout,
             template,
-            arguments: Layout::OpenCl(arguments.collect::<Option<_>>().ok_or_else(bad_size)?),
+            arguments: Layout::OpenCl(bytes.ok_or_else(bad_size)?, sizes),
         })
     }
 }
@@ -98,16 +108,66 @@ pub(super) struct Record<'a> {
 
 enum Layout<'a> {
     Hip(Words<'a>),
-    OpenCl(Vec<&'a [u8]>),
+    /// With the size that the metadata gives for each.
+    OpenCl(&'a [u8], &'a [usize]),
 }
 
 impl Record<'_> {
     pub fn text(self) -> Result<Vec<u8>> {
         match self.arguments {
             Layout::Hip(mut words) => format(self.template, &mut words),
-            Layout::OpenCl(arguments) => format(self.template, &mut arguments.into_iter()),
+            Layout::OpenCl(bytes, sizes) => {
+                let arguments = opencl_arguments(self.template, bytes, sizes);
+                format(self.template, &mut arguments.into_iter())
+            }
         }
     }
+}
+
+fn is_unwritten(word: &[u8]) -> bool {
+    word == [UNWRITTEN; 4]
+}
+
+/// Splits the arguments of an OpenCL record.
+///
+/// For a string of 4, 8, 12, … characters clang 19 reserves a word for the NUL but does not write
+/// it, so that every later argument comes a word early (AMDGPUPrintfRuntimeBinding.cpp). Each such
+/// string leaves one word unwritten at the record's end. Which strings they were is found by trying
+/// each choice until all the strings are well formed.
+fn opencl_arguments<'a>(template: &[u8], bytes: &'a [u8], sizes: &[usize]) -> Vec<&'a [u8]> {
+    let is_long_string = |(expected, &size)| expected == Expected::Text && size > 4;
+    let kinds = expected_arguments(template).chain(std::iter::repeat(Expected::Int));
+    let long_strings: Vec<bool> = kinds.zip(sizes).map(is_long_string).collect();
+    // `unterminated` has a bit for each long string.
+    let split = |mut unterminated: u32| {
+        let (mut rest, mut is_well_formed) = (bytes, true);
+        let mut arguments = Vec::with_capacity(sizes.len());
+        for (&size, &is_long_string) in sizes.iter().zip(&long_strings) {
+            let lacks_nul = is_long_string && unterminated & 1 != 0;
+            let argument = rest.split_off(..size - 4 * usize::from(lacks_nul));
+            let argument = argument.unwrap_or_default();
+            if is_long_string {
+                let lengths = if lacks_nul {
+                    size - 4..size
+                } else {
+                    size - 3..size
+                };
+                is_well_formed &= lengths.contains(&until_nul(argument).len());
+                unterminated >>= 1;
+            }
+            arguments.push(argument);
+        }
+        (arguments, is_well_formed)
+    };
+    let missing = bytes
+        .rchunks(4)
+        .take_while(|word| is_unwritten(word))
+        .count();
+    let count = long_strings.iter().filter(|&&is_long| is_long).count() as u32;
+    let choices = 0..1_u32 << count.min(MOST_LONG_STRINGS);
+    let mut fitting = choices.filter(|choice| choice.count_ones() as usize == missing);
+    let chosen = fitting.find(|&choice| missing == 0 || split(choice).1);
+    split(chosen.unwrap_or(0)).0
 }
 
 impl Arguments for std::vec::IntoIter<&[u8]> {
@@ -166,6 +226,8 @@ fn opencl_entry(entry: &str) -> Option<(u32, OpenClFormat)> {
 mod tests {
     use super::*;
 
+    const GAP: u32 = u32::from_le_bytes([UNWRITTEN; 4]);
+
     fn read(entry: &str, words: &[u32]) -> Result<String> {
         let formats = Formats::new(&[entry.to_owned()]);
         let mut records: &[u8] = bytemuck::cast_slice(words);
@@ -179,7 +241,7 @@ mod tests {
     #[test]
     fn a_record_that_was_reserved_and_never_written_is_skipped() {
         assert_eq!(
-            read(r"1:1:4:n\72%d\n", &[1, 7, 0, 0, 1, 8]).unwrap(),
+            read(r"1:1:4:n\72%d\n", &[1, 7, GAP, GAP, 1, 8]).unwrap(),
             "n:7\nn:8\n"
         );
     }

@@ -1,5 +1,6 @@
 //! Fine-grained host memory that a kernel may write at any moment, so it is only ever seen as atomics.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use hsa::{Agent, Allocation, PoolKind, Result};
@@ -14,6 +15,16 @@ impl SharedMemory {
         // SAFETY: the allocation is host memory of `len` bytes that nobody else knows of yet.
         unsafe { (allocation.address() as *mut u8).write_bytes(0, zeroed.min(len)) };
         Ok(Self(allocation))
+    }
+
+    /// # Safety
+    ///
+    /// No kernel and no other thread may be using these bytes.
+    pub unsafe fn fill(&self, range: Range<usize>, byte: u8) {
+        assert!(range.start <= range.end && range.end <= self.0.len());
+        let start = (self.address() as usize + range.start) as *mut u8;
+        // SAFETY: the range is inside the allocation, and the caller has it to itself.
+        unsafe { start.write_bytes(byte, range.len()) };
     }
 
     pub fn address(&self) -> u64 {

@@ -70,6 +70,21 @@ fn opencl_prints_vectors() {
 }
 
 #[test]
+fn opencl_prints_what_follows_a_string_of_whole_words() {
+    isolated(&[], || {
+        let (printed, bench) = (Printed::capture(), Bench::new("printf_vectors.hsaco"));
+        // As a number, 65 looks just like the end of a string.
+        for n in [0, 65, -1] {
+            bench.run::<(i32,)>("strings", 1, (n,)).unwrap();
+            let want = format!(
+                "four|{n}\nfour|{n}|fives|0\nfives|{n}|eight ch|0\nfour||four|{n}|twelve chars\n"
+            );
+            assert_eq!(printed.stdout(), want);
+        }
+    });
+}
+
+#[test]
 fn every_line_of_every_stream_is_there_when_synchronize_returns() {
     isolated(&[], || {
         let printed = Printed::capture();
