@@ -64,6 +64,7 @@ TWIN {
   records = 16 * 40 + 4;
   LOAD(u64, "buffer_load_dwordx2 %0," BUFFER, id < 40 ? m : id == 40 ? (u32)m : 0)
   STORE(u64, "buffer_store_dwordx2 %1," BUFFER, id < 40 ? x : id == 40 ? m >> 32 << 32 | (u32)x : m)
+  LOAD(u64, "v_mov_b32 v40, -1\n buffer_load_dwordx2 %0, v40, %6, 0 offen", 0)
   // The scalar offset counts, also where it alone is past the end.
   LOAD(u32, "buffer_load_dword %0, %3, %6, 4 offen", id < 40 ? before >> 32 : 0)
   STORE(u32, "buffer_store_short %1, %3, %6, 2 offen", id <= 40 ? x << 16 | (u16)m : m)

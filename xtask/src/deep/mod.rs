@@ -5,6 +5,7 @@ mod instructions;
 mod loader;
 mod long_tests;
 mod packaging;
+mod rocblas;
 mod rocsparse;
 mod sanitizer;
 
@@ -42,6 +43,11 @@ const STEPS: &[Step] = &[
         name: "packaging",
         about: "Package, depend on and install the project, also with the oldest Rust",
         run: packaging::run,
+    },
+    Step {
+        name: "rocblas",
+        about: "Run rocBLAS's assembly GEMMs with ragged sizes on each chip",
+        run: rocblas::run,
     },
     Step {
         name: "rocsparse",

@@ -144,14 +144,15 @@ impl Target {
     /// The lanes for which the byte this far into their access is in range.
     ///
     /// In a buffer of bytes the scalar offset counts too. rocBLAS's kernels rely on that to read
-    /// zeros past the end of a matrix.
+    /// zeros past the end of a matrix. They turn a lane off with an offset of -1, whose later words
+    /// must not wrap round to the start.
     fn in_range(&self, mask: u64, skipped: u32) -> u64 {
         let records = self.resource.records;
         let bytes_left = records.saturating_sub(self.scalar_offset);
         let is_inside = |&lane: &usize| match &self.indices {
             Some(indices) if self.resource.stride != 0 => indices[lane] < records,
             None if self.resource.adds_lane() => true,
-            _ => self.offsets[lane].wrapping_add(skipped) < bytes_left,
+            _ => self.offsets[lane].saturating_add(skipped) < bytes_left,
         };
         lanes(mask).filter(is_inside).map(|lane| 1 << lane).sum()
     }
