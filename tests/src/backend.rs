@@ -19,6 +19,20 @@ pub fn rocr_before(major: u32, minor: u32) -> bool {
     rocr_version().unwrap_or((6, 3)) < (major, minor)
 }
 
+/// Has a queue keep the scratch of the suite's kernels between dispatches. For all the waves of an
+/// MI300X that is more than ROCr keeps by default.
+pub const KEEP_SCRATCH: (&str, &str) = ("HSA_SCRATCH_SINGLE_LIMIT", "400000000");
+
+/// The processor that the suite is on.
+pub fn chip() -> String {
+    std::env::var("HSA_RS_SIM_CHIP").unwrap_or("gfx90a".into())
+}
+
+/// The digits of the [`chip`]'s name, which `dims.hip` writes.
+pub fn chip_number() -> u32 {
+    u32::from_str_radix(chip().trim_start_matches("gfx"), 16).unwrap()
+}
+
 /// The runtime, checked to be the one that the suite was meant to run on.
 pub fn runtime() -> Runtime {
     init();

@@ -5,11 +5,15 @@ use std::path::{Path, PathBuf};
 use hsa::Agent;
 use hsa_object::CodeObject;
 
-/// The path of a file in `tests/kernels`, such as `saxpy.hsaco`.
+/// The path of a file in `tests/kernels`, such as `saxpy.hsaco`. On another chip than gfx90a it
+/// is in the folder that `cargo xtask test-gfx942` has built.
 pub fn kernel_path(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR"))
-        .join("kernels")
-        .join(name)
+    match std::env::var_os("HSA_RS_TEST_KERNELS") {
+        Some(folder) => Path::new(&folder).join(name),
+        None => Path::new(env!("CARGO_MANIFEST_DIR"))
+            .join("kernels")
+            .join(name),
+    }
 }
 
 /// The contents of a file in `tests/kernels`.

@@ -83,6 +83,55 @@ pub fn run(args: &Args) -> Result<()> {
     Ok(())
 }
 
+/// A folder like `tests/kernels`, with code for `chip` wherever that has code for gfx90a.
+pub fn of_the_suite_for(chip: &str) -> Result<PathBuf> {
+    const KERNELS: &str = "tests/kernels";
+    let sh = crate::shell()?;
+    let folder = crate::root().join("target/kernels").join(chip);
+    let listing = cmd!(
+        sh,
+        "git ls-files -z --cached --others --exclude-standard {KERNELS}"
+    )
+    .read()?;
+    for source in listing.split_terminator('\0').map(Path::new) {
+        if is_object(source) || !sh.path_exists(source) {
+            continue;
+        }
+        sh.write_file(
+            folder.join(source.strip_prefix(KERNELS)?),
+            sh.read_binary_file(source)?,
+        )?;
+        for mut recipe in recipes(&sh, source)? {
+            let output = folder.join(recipe.object.strip_prefix(KERNELS)?);
+            let modified = |path: &Path| {
+                fs::metadata(crate::root().join(path))
+                    .and_then(|file| file.modified())
+                    .ok()
+            };
+            if modified(&output) > modified(&recipe.object) {
+                continue;
+            }
+            // Triton is too large to install for this, so its objects are checked in for each chip.
+            let prebuilt = Path::new(KERNELS)
+                .join(chip)
+                .join(recipe.object.strip_prefix(KERNELS)?);
+            let is_for = |name| recipe.targets.iter().any(|target| target.starts_with(name));
+            let bytes = if sh.path_exists(&prebuilt) {
+                sh.read_binary_file(prebuilt)?
+            } else if is_for(chip) || !is_for(DEFAULT_TARGET) {
+                sh.read_binary_file(&recipe.object)?
+            } else {
+                for target in &mut recipe.targets {
+                    *target = target.replace(DEFAULT_TARGET, chip);
+                }
+                build(&sh, &recipe).with_context(|| format!("cannot build {}", output.display()))?
+            };
+            sh.write_file(output, bytes)?;
+        }
+    }
+    Ok(folder)
+}
+
 pub fn is_object(file: &Path) -> bool {
     OBJECT_EXTENSIONS.contains(&extension(file))
 }
@@ -245,7 +294,7 @@ fn with_rustc(sh: &Shell, recipe: &Recipe) -> Result<Vec<u8>> {
     Ok(sh.read_binary_file("target/amdgcn-amd-amdhsa/release/kernel.elf")?)
 }
 
-/// The script takes the path of the object to write, whose name chooses the kernel.
+/// The script takes the path of the object to write, whose name chooses the kernel, and the target.
 fn with_triton(sh: &Shell, recipe: &Recipe) -> Result<Vec<u8>> {
     let python = packages::python("triton", &["numpy", TRITON])?;
     let scratch = sh.create_temp_dir()?;
@@ -255,8 +304,8 @@ fn with_triton(sh: &Shell, recipe: &Recipe) -> Result<Vec<u8>> {
             .file_name()
             .context("an object needs a name")?,
     );
-    let source = &recipe.source;
-    cmd!(sh, "{python} -B {source} {output}")
+    let (source, target) = (&recipe.source, &recipe.targets[0]);
+    cmd!(sh, "{python} -B {source} {output} {target}")
         .env("TRITON_CACHE_DIR", scratch.path())
         .env("TRITON_DISABLE_LINE_INFO", "1")
         .env("TRITON_DEFAULT_FP_FUSION", "1")

@@ -13,6 +13,7 @@ mod packages;
 mod semver;
 mod sweep;
 mod test_clang;
+mod test_gfx942;
 mod test_hip;
 mod test_mpi;
 mod test_omptarget;
@@ -68,6 +69,9 @@ enum Command {
     /// Run the tests that need clang
     TestClang,
 
+    /// Run the test suite on a simulated MI300X node
+    TestGfx942(test_gfx942::Args),
+
     /// Run the tests that have HIP in the same process
     TestHip,
 
@@ -113,6 +117,8 @@ fn main() -> Result<()> {
         Command::Semver(args) => semver::run(&args),
 
         Command::TestClang => test_clang::run(),
+
+        Command::TestGfx942(args) => test_gfx942::run(&args),
 
         Command::TestHip => test_hip::run(),
 

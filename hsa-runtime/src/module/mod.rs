@@ -97,7 +97,7 @@ impl Device {
             }
             outcome => outcome,
         };
-        outcome.map_err(|error| Error::from(error).on(self.agent()))
+        outcome.map_err(|error| self.about_file(error.into()))
     }
 
     pub(crate) fn select(&self, file: &[u8]) -> Result<Library> {
@@ -108,7 +108,17 @@ impl Device {
             }
             outcome => outcome.map_err(Error::from),
         };
-        library.map_err(|error| error.on(self.agent()))
+        library.map_err(|error| self.about_file(error))
+    }
+
+    /// Whoever has no GPU can change the GPU more easily than the file.
+    fn about_file(&self, error: Error) -> Error {
+        let product = self.agent().product_name().unwrap_or_default();
+        let error = error.on(self.agent());
+        if error.kind() == ErrorKind::IncompatibleCodeObject && product.starts_with("Simulated") {
+            return error.note("HSA_RS_SIM_CHIP chooses the simulated GPU, gfx90a or gfx942");
+        }
+        error
     }
 
     pub(crate) fn targets(&self) -> Result<(Vec<TargetId>, u8)> {

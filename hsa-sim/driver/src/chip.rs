@@ -2,10 +2,12 @@
 
 use std::ffi::CStr;
 
+use hsa_sim_gpu::Chip as Isa;
+
 pub struct Chip {
     pub product: &'static CStr,
-    /// Whether the interpreter knows its instructions.
-    pub is_simulated: bool,
+    /// Its instructions, if the interpreter knows them.
+    pub isa: Option<Isa>,
     pub device_id: u32,
     pub family_id: u32,
     pub has_sram_ecc: bool,
@@ -37,7 +39,7 @@ pub const QUEUES_PER_ENGINE: u32 = 8;
 /// One die of an MI250X.
 pub static GFX90A: Chip = Chip {
     product: c"Simulated MI250X",
-    is_simulated: true,
+    isa: Some(Isa::Gfx90a),
     device_id: 0x740c,
     family_id: 141,
     has_sram_ecc: true,
@@ -49,7 +51,7 @@ pub static GFX90A: Chip = Chip {
     properties: &[
         ("gfx_target_version", 90010),
         ("wave_front_size", 64),
-        ("simd_count", 4 * hsa_sim_gpu::COMPUTE_UNITS as u64),
+        ("simd_count", 4 * Isa::Gfx90a.compute_units() as u64),
         ("simd_per_cu", 4),
         ("max_waves_per_simd", hsa_sim_gpu::WAVES_PER_UNIT as u64 / 4),
         ("array_count", 8),
@@ -65,7 +67,7 @@ pub static GFX90A: Chip = Chip {
 /// An MI300X, with its eight dies as one GPU.
 pub static GFX942: Chip = Chip {
     product: c"Simulated MI300X",
-    is_simulated: false,
+    isa: Some(Isa::Gfx942),
     device_id: 0x74a1,
     family_id: 141,
     has_sram_ecc: true,
@@ -77,7 +79,7 @@ pub static GFX942: Chip = Chip {
     properties: &[
         ("gfx_target_version", 90402),
         ("wave_front_size", 64),
-        ("simd_count", 4 * 304),
+        ("simd_count", 4 * Isa::Gfx942.compute_units() as u64),
         ("simd_per_cu", 4),
         ("max_waves_per_simd", 8),
         ("num_xcc", 8),
@@ -94,7 +96,7 @@ pub static GFX942: Chip = Chip {
 /// A Radeon RX 7900 XTX, for the host's side of a launch with 32 lanes to a wave.
 pub static GFX1100: Chip = Chip {
     product: c"Simulated Radeon RX 7900 XTX",
-    is_simulated: false,
+    isa: None,
     device_id: 0x744c,
     family_id: 145,
     has_sram_ecc: false,
@@ -122,7 +124,7 @@ pub static GFX1100: Chip = Chip {
 /// A Radeon RX 9070 XT, for the host's side of gfx12's limits and fences.
 pub static GFX1201: Chip = Chip {
     product: c"Simulated Radeon RX 9070 XT",
-    is_simulated: false,
+    isa: None,
     device_id: 0x7550,
     family_id: 152,
     has_sram_ecc: false,

@@ -27,7 +27,6 @@ pub struct Settings {
 
 impl Settings {
     pub fn from_env() -> Result<Self, String> {
-        let mut machine = hsa_sim_gpu::Settings::from_env().map_err(|error| error.to_string())?;
         let chips = [
             ("gfx90a", &GFX90A),
             ("gfx942", &GFX942),
@@ -35,12 +34,14 @@ impl Settings {
             ("gfx1201", &GFX1201),
         ];
         let chip = read("HSA_RS_SIM_CHIP", |text| one_of(text, &chips))?.unwrap_or(&GFX90A);
+        let mut machine = hsa_sim_gpu::Settings::from_env(chip.isa.unwrap_or_default())
+            .map_err(|error| error.to_string())?;
         if read("HSA_RS_SIM_VRAM", |_| Ok(()))?.is_none() {
             machine.vram = chip.vram;
         }
-        machine.execute = read("HSA_RS_SIM_EXECUTE", boolean)?.unwrap_or(chip.is_simulated);
-        if machine.execute && !chip.is_simulated {
-            return Err("HSA_RS_SIM_EXECUTE is on, but only a gfx90a can execute".into());
+        machine.execute = read("HSA_RS_SIM_EXECUTE", boolean)?.unwrap_or(chip.isa.is_some());
+        if machine.execute && chip.isa.is_none() {
+            return Err("HSA_RS_SIM_EXECUTE is on, but only gfx90a and gfx942 can execute".into());
         }
         let fabrics = [
             ("xgmi", Fabric::Xgmi),

@@ -1,4 +1,4 @@
-//! A node of simulated gfx90a GPUs: memory, packet processors, copy engines and strict checks.
+//! A node of simulated GPUs: memory, packet processors, copy engines and strict checks.
 //!
 //! A front end (an HSA runtime, or a kernel driver under AMD's) makes a [`Machine`], inserts
 //! [`Block`]s into its [`AddressSpace`], and starts [`Queue`]s and copy [`Engine`]s on it. As on
@@ -32,8 +32,6 @@ pub use violation::{Check, Violation};
 
 /// The most GPUs in a machine: the dies of four MI250X.
 pub const MAX_GPUS: usize = 8;
-/// Compute units in a GPU.
-pub const COMPUTE_UNITS: u32 = 110;
 /// Waves that a compute unit holds at once.
 pub const WAVES_PER_UNIT: u32 = 32;
 /// Nanoseconds in a tick of a GPU's clock.

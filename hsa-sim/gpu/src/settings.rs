@@ -38,13 +38,17 @@ pub struct BadSetting {
     expected: String,
 }
 
-impl Default for Settings {
-    fn default() -> Self {
+impl Settings {
+    fn defaults(chip: Chip) -> Self {
+        let gibibytes = match chip {
+            Chip::Gfx90a => 64,
+            Chip::Gfx942 => 192,
+        };
         Self {
-            chip: Chip::default(),
+            chip,
             gpus: MAX_GPUS,
-            // What an MI250X die reports: 64 GiB, less 16 MiB that the driver keeps.
-            vram: (64 << 30) - (16 << 20),
+            // What an MI250X die or an MI300X reports: the driver keeps 16 MiB.
+            vram: (gibibytes << 30) - (16 << 20),
             strict: true,
             allowed: Vec::new(),
             seed: 0,
@@ -53,12 +57,10 @@ impl Default for Settings {
             sees_host: false,
         }
     }
-}
 
-impl Settings {
-    /// The defaults, changed by the `HSA_RS_SIM_` variables.
-    pub fn from_env() -> Result<Self, BadSetting> {
-        let defaults = Self::default();
+    /// The defaults for a node of this chip, changed by the `HSA_RS_SIM_` variables.
+    pub fn from_env(chip: Chip) -> Result<Self, BadSetting> {
+        let defaults = Self::defaults(chip);
         let names = Check::OPTIONAL.map(Check::name).join(", ");
         Ok(Self {
             gpus: read("HSA_RS_SIM_GPUS", "a count from 1 to 8", |text| {

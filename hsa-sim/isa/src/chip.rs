@@ -28,6 +28,14 @@ impl Chip {
         all.find(|chip| chip.name().eq_ignore_ascii_case(name))
     }
 
+    /// The compute units of one GPU: a die of an MI250X, or a whole MI300X.
+    pub const fn compute_units(self) -> u32 {
+        match self {
+            Self::Gfx90a => 110,
+            Self::Gfx942 => 304,
+        }
+    }
+
     /// How many accelerator dies (XCDs) one GPU has, each with an L2 of its own. The groups of a
     /// dispatch are dealt out to them in turn.
     pub const fn dies(self) -> u32 {

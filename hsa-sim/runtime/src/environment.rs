@@ -2,7 +2,7 @@
 
 use std::env::var_os;
 
-use hsa_sim_gpu::Settings;
+use hsa_sim_gpu::{Chip, Settings};
 use hsa_sys::*;
 
 use crate::status::{Failure, Result};
@@ -35,6 +35,18 @@ impl Release {
     }
 }
 
+fn chip_from_env() -> Result<Chip> {
+    let value = var_os("HSA_RS_SIM_CHIP").unwrap_or_default();
+    match value.to_string_lossy().trim() {
+        "" => Ok(Chip::default()),
+        text => Chip::named(text).ok_or_else(|| {
+            let names = Chip::ALL.map(Chip::name).join(" or ");
+            let detail = format!("HSA_RS_SIM_CHIP is {text:?}, but must be {names}");
+            Failure::new(HSA_STATUS_ERROR_INVALID_ARGUMENT, detail)
+        }),
+    }
+}
+
 pub struct Environment {
     pub settings: Settings,
     pub release: Release,
@@ -42,12 +54,14 @@ pub struct Environment {
     pub xnack: bool,
     pub sdma: bool,
     pub interrupts: bool,
+    /// Scratch above this size serves one dispatch, and is then given back.
+    pub most_kept_scratch: u64,
 }
 
 impl Environment {
     pub fn read() -> Result<Self> {
         let is = |name, value: &str| var_os(name).is_some_and(|it| it == value);
-        let settings = Settings::from_env()
+        let settings = Settings::from_env(chip_from_env()?)
             .map_err(|error| Failure::new(HSA_STATUS_ERROR_INVALID_ARGUMENT, error))?;
         Ok(Self {
             settings,
@@ -56,6 +70,9 @@ impl Environment {
             xnack: is("HSA_XNACK", "1"),
             sdma: !is("HSA_ENABLE_SDMA", "0"),
             interrupts: !is("HSA_ENABLE_INTERRUPT", "0"),
+            most_kept_scratch: var_os("HSA_SCRATCH_SINGLE_LIMIT").map_or(140 << 20, |it| {
+                it.to_string_lossy().trim().parse().unwrap_or(0)
+            }),
         })
     }
 }

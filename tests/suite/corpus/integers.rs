@@ -208,9 +208,9 @@ fn dims(file: &str) {
     let indices =
         |[nx, ny, nz]: [u32; 3]| (0..nx * ny * nz).map(move |i| [i % nx, i / nx % ny, i / nx / ny]);
     let (grid, block) = ([2, 3, 4], [5, 7, 3]);
+    let tag = hsa_tests::chip_number();
     let want = indices(grid).flat_map(|group| {
-        indices(block)
-            .flat_map(move |item| [pack(item), pack(group), pack(block), pack(grid), 0x90a])
+        indices(block).flat_map(move |item| [pack(item), pack(group), pack(block), pack(grid), tag])
     });
     Case::new(file, "dims", grid, block).output(want).run();
 }

@@ -110,11 +110,12 @@ fn queues_are_dropped_and_then_vram_runs_out() {
                 .all(|queue| launch.run(&queue).unwrap() == 2)
         );
         let pool = gpu.pool(PoolKind::Coarse).unwrap();
-        let _most = pool.allocate(40 << 30).unwrap();
+        let most = pool.size().unwrap() / 8 * 5;
+        let _most = pool.allocate(most).unwrap();
         assert_error(
-            pool.allocate(40 << 30),
+            pool.allocate(most),
             ErrorKind::OutOfMemory,
-            &["42949672960 bytes", "GPU 0"],
+            &[&format!("{most} bytes"), "GPU 0"],
         );
         assert_eq!(
             launch.run(&Queue::builder(&gpu).build().unwrap()).unwrap(),
@@ -163,10 +164,12 @@ fn ten_thousand_dropped_queues_hold_bounded_memory() {
 fn scratch_that_cannot_grow_ends_only_its_queue() {
     isolated(&[("HSA_RS_SIM_VRAM", "256M")], || {
         let (log, gpu) = (Log::capture(), gpu(0));
-        let (launch, queue) = (
+        let (mut launch, queue) = (
             RawLaunch::new(&gpu, "spill", 4),
             Queue::builder(&gpu).build().unwrap(),
         );
+        // Even for one group, this is more than the crumbs of VRAM that no allocation can take.
+        launch.dispatch = launch.dispatch.scratch(8 << 10);
         let pool = gpu.pool(PoolKind::Coarse).unwrap();
         let mut everything = Vec::new();
         for size in [16 << 20, 2 << 20, 64 << 10, 4 << 10] {
@@ -249,34 +252,38 @@ fn each_step_of_creating_a_queue_can_fail() {
 /// On the embedded runtime under every back end, and as ROCr 6.0, which can destroy queues.
 #[test]
 fn scratch_is_released_only_where_it_was_acquired() {
-    isolated(&[("HSA_RS_SIM_ROCR", "6.0")], || {
-        let gpu = hsa::Runtime::start(hsa::Backend::Sim)
-            .unwrap()
-            .gpus()
-            .unwrap()
-            .remove(0);
-        let mut launch = RawLaunch::new(&gpu, "spill", 4);
-        let [refused, outgrown, unused] = [(); 3].map(|()| Queue::builder(&gpu).build().unwrap());
-        let tally = || {
-            let tally = testing::ledger(Inner::Scratch);
-            (tally.acquired, tally.released)
-        };
+    isolated(
+        &[hsa_tests::KEEP_SCRATCH, ("HSA_RS_SIM_ROCR", "6.0")],
+        || {
+            let gpu = hsa::Runtime::start(hsa::Backend::Sim)
+                .unwrap()
+                .gpus()
+                .unwrap()
+                .remove(0);
+            let mut launch = RawLaunch::new(&gpu, "spill", 4);
+            let [refused, outgrown, unused] =
+                [(); 3].map(|()| Queue::builder(&gpu).build().unwrap());
+            let tally = || {
+                let tally = testing::ledger(Inner::Scratch);
+                (tally.acquired, tally.released)
+            };
 
-        testing::fail(Inner::Scratch, 0, 1);
-        assert_error(launch.run(&refused), ErrorKind::ScratchExhausted, &[]);
-        assert_eq!((launch.run(&outgrown).unwrap(), tally()), (6, (1, 0)));
-        testing::fail(Inner::Scratch, 0, 1);
-        launch.dispatch = launch.dispatch.scratch(4096);
-        assert_error(
-            launch.run(&outgrown),
-            ErrorKind::ScratchExhausted,
-            &["4096 bytes for each"],
-        );
+            testing::fail(Inner::Scratch, 0, 1);
+            assert_error(launch.run(&refused), ErrorKind::ScratchExhausted, &[]);
+            assert_eq!((launch.run(&outgrown).unwrap(), tally()), (6, (1, 0)));
+            testing::fail(Inner::Scratch, 0, 1);
+            launch.dispatch = launch.dispatch.scratch(4096);
+            assert_error(
+                launch.run(&outgrown),
+                ErrorKind::ScratchExhausted,
+                &["4096 bytes for each"],
+            );
 
-        Error::all([refused, outgrown, unused].map(Queue::close)).unwrap();
-        assert_eq!(
-            (tally(), testing::ledger(Inner::QueueRing).held),
-            ((1, 1), 0)
-        );
-    });
+            Error::all([refused, outgrown, unused].map(Queue::close)).unwrap();
+            assert_eq!(
+                (tally(), testing::ledger(Inner::QueueRing).held),
+                ((1, 1), 0)
+            );
+        },
+    );
 }

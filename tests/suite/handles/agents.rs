@@ -4,15 +4,16 @@ use hsa::{Agent, ErrorKind, LinkKind, PoolKind};
 use hsa_tests::{assert_error, gpu, rocr_before, runtime};
 
 #[test]
-fn a_gpu_answers_as_an_mi250x_die() {
-    let gpu = gpu(0);
-    assert_eq!(gpu.name(), "gfx90a");
+fn a_gpu_answers_as_an_mi250x_die_or_an_mi300x() {
+    let (gpu, chip) = (gpu(0), hsa_tests::chip());
+    assert_eq!(gpu.name(), chip);
     assert_eq!(
         gpu.isas().unwrap()[0].name(),
-        "amdgcn-amd-amdhsa--gfx90a:sramecc+:xnack-"
+        format!("amdgcn-amd-amdhsa--{chip}:sramecc+:xnack-")
     );
     assert_eq!(gpu.wave_size().unwrap(), 64);
-    assert_eq!(gpu.compute_units().unwrap(), 110);
+    let units = if chip == "gfx942" { 304 } else { 110 };
+    assert_eq!(gpu.compute_units().unwrap(), units);
     assert_eq!(gpu.max_waves_per_compute_unit().unwrap(), 32);
     assert_eq!(gpu.max_group_size().unwrap(), 1024);
     assert_eq!(gpu.max_group_dims().unwrap(), [1024; 3]);
@@ -26,7 +27,7 @@ fn a_gpu_answers_as_an_mi250x_die() {
     assert_eq!(gpu.lds_size().unwrap(), 65536);
     assert_eq!(
         gpu.to_string(),
-        format!("GPU 0 (gfx90a, {})", gpu.pci_address().unwrap())
+        format!("GPU 0 ({chip}, {})", gpu.pci_address().unwrap())
     );
 }
 
@@ -78,7 +79,9 @@ fn links_have_a_kind_and_a_length() {
     assert_eq!((link.kind(), link.hops()), (LinkKind::Xgmi, 1));
     assert_eq!(gpu(0).link_to(&gpu(0)).unwrap(), None);
     let hops = |other| gpu(0).link_to(&gpu(other)).unwrap().unwrap().hops();
-    assert!((2..8).any(|other| hops(other) > 1));
+    // Only an MI300X is wired to every other.
+    let is_mesh = (2..8).all(|other| hops(other) == 1);
+    assert_eq!(is_mesh, hsa_tests::chip() == "gfx942");
 }
 
 #[test]

@@ -64,7 +64,7 @@ fn a_miss_lists_what_there_is() {
 
 #[test]
 fn a_wrong_target_lists_what_is_offered_and_needed() {
-    let needed = "gfx90a:sramecc+:xnack-";
+    let needed = &*format!("{}:sramecc+:xnack-", hsa_tests::chip());
     assert_error(
         load("handles_gfx908.hsaco"),
         ErrorKind::IncompatibleCodeObject,

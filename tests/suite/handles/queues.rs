@@ -139,7 +139,7 @@ fn a_dropped_queue_finishes_its_packets_or_is_stopped() {
 #[test]
 fn scratch_comes_with_the_first_kernel_that_needs_it() {
     // A reused queue would bring its scratch along.
-    isolated(&[], || {
+    isolated(&[hsa_tests::KEEP_SCRATCH], || {
         let queue = small_queue();
         RawLaunch::new(&gpu(0), "store", 1).run(&queue).unwrap();
         assert_eq!(queue.scratch_bytes(), None);

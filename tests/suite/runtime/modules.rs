@@ -9,6 +9,15 @@ use hsa_tests::{assert_error, isolated, kernel_file};
 use super::rig::{Rig, device, one};
 
 #[test]
+fn code_for_another_chip_names_the_variable_that_chooses_it() {
+    let file = kernel_file("handles_gfx908.hsaco");
+    let words = ["gfx908", "HSA_RS_SIM_CHIP"];
+    let kind = hsa::ErrorKind::IncompatibleCodeObject;
+    assert_error(device(0).load(&file), kind, &words);
+    assert_error(device(0).check_compatible(&file), kind, &words);
+}
+
+#[test]
 fn globals_are_read_and_written_by_name() {
     let gpu = device(0);
     let (stream, module) = (

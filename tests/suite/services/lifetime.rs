@@ -24,7 +24,10 @@ fn run_quiet_kernel() {
     let bench = Bench::new("dims_v5.hipfb");
     let mut out = bench.stream.alloc(5).unwrap();
     bench.run::<(Out<u32>,)>("dims", 1, (&mut out,)).unwrap();
-    assert_eq!(bench.stream.download(&out).unwrap()[4], 0x90a);
+    assert_eq!(
+        bench.stream.download(&out).unwrap()[4],
+        hsa_tests::chip_number()
+    );
 }
 
 #[test]

@@ -3,8 +3,9 @@
 use std::sync::atomic::Ordering::SeqCst;
 
 use hsa::{ErrorKind, PoolKind, Runtime};
+use hsa_runtime::{Device, Grid, Out};
 use hsa_sim_runtime::testing::{self, Resource};
-use hsa_tests::{PATIENCE, assert_error, isolated, wait_until};
+use hsa_tests::{PATIENCE, assert_error, isolated, kernel_file, wait_until};
 
 use super::rig::*;
 
@@ -24,11 +25,40 @@ fn sleeps() -> i64 {
 }
 
 #[test]
+fn the_chip_is_chosen_by_a_variable() {
+    let with_chip = |name| [EMBEDDED[0], EMBEDDED[1], ("HSA_RS_SIM_CHIP", name)];
+    for (name, tag) in [("gfx90a", 0x90a), (" GFX942\r", 0x942)] {
+        isolated(&with_chip(name), || {
+            let gpu = Device::open(0).unwrap();
+            let module = gpu.load(&kernel_file("dims_v5.hipfb")).unwrap();
+            let dims = module.kernel::<(Out<u32>,)>("dims").unwrap();
+            let stream = gpu.stream().unwrap();
+            let mut out = stream.alloc(5).unwrap();
+            // SAFETY: one work-item writes five words.
+            unsafe { stream.launch(&dims, Grid::exact(1, 1), (&mut out,)) }.unwrap();
+            assert_eq!(stream.download(&out).unwrap()[4], tag);
+        });
+    }
+    isolated(&with_chip("MI300X"), || {
+        let message = Device::open(0).unwrap_err().to_string();
+        assert!(
+            message.contains("HSA_RS_SIM_CHIP") && message.contains("gfx90a or gfx942"),
+            "{message}"
+        );
+    });
+}
+
+#[test]
 fn untouched_vram_costs_no_memory() {
     embedded(&[("HSA_RS_SIM_VRAM", "")], |rig| {
         let (pool, before) = (rig.gpu.pool(PoolKind::Coarse).unwrap(), resident_bytes());
         let all: Vec<_> = std::iter::from_fn(|| pool.allocate(64 << 20).ok()).collect();
-        assert_eq!(all.len(), 1023);
+        let gibibytes = if hsa_tests::chip() == "gfx942" {
+            192
+        } else {
+            64
+        };
+        assert_eq!(all.len(), 16 * gibibytes - 1);
         rig.run(rig.dispatch("set_byte", &[all[1022].address(), 1 << 25]));
         assert!(resident_bytes() < before + (32 << 20));
     });
@@ -72,30 +102,38 @@ fn groups_that_wait_for_each_other_run_together() {
 
 #[test]
 fn scratch_counts_against_vram_and_large_scratch_is_given_back() {
-    // 112 compute units, counting whole shader engines, of 32 waves of 64 lanes.
-    const LANES: usize = 112 * 32 * 64;
-    embedded(&[("HSA_RS_SIM_VRAM", "256M")], |rig| {
-        let (input, out) = (rig.host(PoolKind::Fine, 7), rig.vram());
-        let dispatch = || rig.dispatch("through_scratch", &[input.address(), out.address()]);
-        let free = rig.gpu.available_memory().unwrap();
-        rig.run(dispatch().scratch(512));
-        assert_eq!(rig.queue.scratch_bytes(), Some(512 * LANES));
-        assert_eq!(rig.gpu.available_memory().unwrap(), free - 512 * LANES);
-        rig.run(dispatch().scratch(4096));
-        assert_eq!(rig.queue.scratch_bytes(), None);
-        rig.assert_holds(&out, 21);
+    // Compute units, counting whole shader engines, of 32 waves of 64 lanes.
+    let units = if hsa_tests::chip() == "gfx942" {
+        320
+    } else {
+        112
+    };
+    let total = units * 32 * 64 * 512;
+    embedded(
+        &[("HSA_RS_SIM_VRAM", "512M"), hsa_tests::KEEP_SCRATCH],
+        |rig| {
+            let (input, out) = (rig.host(PoolKind::Fine, 7), rig.vram());
+            let dispatch = || rig.dispatch("through_scratch", &[input.address(), out.address()]);
+            let free = rig.gpu.available_memory().unwrap();
+            rig.run(dispatch().scratch(512));
+            assert_eq!(rig.queue.scratch_bytes(), Some(total));
+            assert_eq!(rig.gpu.available_memory().unwrap(), free - total);
+            rig.run(dispatch().scratch(4096));
+            assert_eq!(rig.queue.scratch_bytes(), None);
+            rig.assert_holds(&out, 21);
 
-        let pool = rig.gpu.pool(PoolKind::Coarse).unwrap();
-        let (_rest, done) = (pool.allocate(free).unwrap(), rig.signal());
-        rig.submit(dispatch().completion(&done));
-        let waited = rig.queue.wait(&done, Some(PATIENCE));
-        assert_error(waited, ErrorKind::ScratchExhausted, &["0 bytes free"]);
-        let scratch = testing::ledger(Resource::Scratch);
-        assert_eq!(
-            (scratch.acquired, scratch.released, scratch.held),
-            (2, 2, 0)
-        );
-    });
+            let pool = rig.gpu.pool(PoolKind::Coarse).unwrap();
+            let (_rest, done) = (pool.allocate(free).unwrap(), rig.signal());
+            rig.submit(dispatch().completion(&done));
+            let waited = rig.queue.wait(&done, Some(PATIENCE));
+            assert_error(waited, ErrorKind::ScratchExhausted, &["0 bytes free"]);
+            let scratch = testing::ledger(Resource::Scratch);
+            assert_eq!(
+                (scratch.acquired, scratch.released, scratch.held),
+                (2, 2, 0)
+            );
+        },
+    );
 }
 
 #[test]

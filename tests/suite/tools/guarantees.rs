@@ -32,7 +32,7 @@ fn early_and_late_tools_each_get_initialize_load_and_finalize() {
             drop(subscription);
             recorder.assert_contract();
             assert_eq!(initialized(&recorder), [2, 5]);
-            assert_eq!(recorder.device(2).name(), "gfx90a");
+            assert_eq!(recorder.device(2).name(), hsa_tests::chip());
             assert_eq!(recorder.count(|e| matches!(e, Event::Load(_))), 1);
             assert_eq!(recorder.executions("step").len(), 1);
         }

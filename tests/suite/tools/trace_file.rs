@@ -90,10 +90,11 @@ fn each_stream_has_a_track_and_each_execution_an_arrow_from_its_submission() {
         assert!(submitted.iter().all(|slice| trace.has_arrow("s", slice)));
         assert!(run.iter().all(|slice| trace.has_arrow("f", slice)));
         let tracks = BTreeSet::from_iter(run.iter().map(|slice| trace.track(slice)));
+        let [first, fifth] = [0, 4].map(|index| format!("GPU {index} ({})", hsa_tests::chip()));
         let expected = [
-            ["GPU 0 (gfx90a)", "stream 0"],
-            ["GPU 0 (gfx90a)", "stream 1"],
-            ["GPU 4 (gfx90a)", "stream 2"],
+            [&*first, "stream 0"],
+            [&*first, "stream 1"],
+            [&*fifth, "stream 2"],
         ];
         assert_eq!(tracks, expected.into());
     }

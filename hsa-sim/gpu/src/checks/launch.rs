@@ -6,7 +6,7 @@ use super::image::Arg;
 use super::{Claims, Kernel};
 use crate::lane::Work;
 use crate::queue::DispatchPacket;
-use crate::{COMPUTE_UNITS, Check, Halted, Machine, Place, Violation, WAVES_PER_UNIT};
+use crate::{Check, Halted, Machine, Place, Violation, WAVES_PER_UNIT};
 
 /// A kernel's arguments as they were when its packet was published.
 pub(crate) struct Arguments {
@@ -144,7 +144,7 @@ impl Machine {
         let mut mask = [0; 8];
         self.memory.read(gpu, buffer + INDEX_MASK, &mut mask)?;
         let packets = u64::from_le_bytes(mask).saturating_add(1);
-        let waves = COMPUTE_UNITS * WAVES_PER_UNIT;
+        let waves = self.settings.chip.compute_units() * WAVES_PER_UNIT;
         (packets < waves.into()).then(|| {
             format!(
                 "has a hostcall buffer of at most {packets} packets in {block}, but {waves} waves \

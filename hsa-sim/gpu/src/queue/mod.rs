@@ -21,9 +21,9 @@ pub(crate) use packet::{DispatchPacket, Slot};
 pub(crate) use share::{Contenders, Share};
 pub use share::{HIGHEST_PRIORITY, NORMAL_PRIORITY};
 
+use crate::Machine;
 use crate::counters::count;
 use crate::lane::Lane;
-use crate::{COMPUTE_UNITS, Machine};
 use intake::Intake;
 use ring::Ring;
 use skim::Skimmer;
@@ -76,7 +76,7 @@ impl Queue {
             lane,
             ring,
             suspended: AtomicBool::new(false),
-            share: Mutex::default(),
+            share: Mutex::new(Share::new(machine.settings.chip)),
             on_error: spec.on_error,
         });
         let (mut thread, mut skimmer) = (None, None);
@@ -129,7 +129,8 @@ impl Queue {
     /// Confines later dispatches to the compute units whose bits are set.
     pub fn set_compute_units(&self, mask: &[u32]) {
         let word = |unit: u32| mask.get(unit as usize / 32).copied().unwrap_or(0);
-        let units = (0..COMPUTE_UNITS).filter(|&unit| word(unit) >> (unit % 32) & 1 != 0);
+        let all = 0..self.shared.machine.settings.chip.compute_units();
+        let units = all.filter(|&unit| word(unit) >> (unit % 32) & 1 != 0);
         self.shared.share.lock().units = units.collect();
     }
 

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
 use hsa_sim_isa::GridBarriers;
 
-use crate::{COMPUTE_UNITS, MAX_GPUS, Machine};
+use crate::{Chip, MAX_GPUS, Machine};
 
 /// amdkfd's priorities are 0 to this.
 pub const HIGHEST_PRIORITY: u32 = 15;
@@ -21,11 +21,12 @@ pub(crate) struct Share {
     pub barriers: Option<Arc<GridBarriers>>,
 }
 
-impl Default for Share {
-    fn default() -> Self {
+impl Share {
+    /// That of a new queue: the whole GPU.
+    pub fn new(chip: Chip) -> Self {
         Self {
             priority: NORMAL_PRIORITY,
-            units: (0..COMPUTE_UNITS).collect(),
+            units: (0..chip.compute_units()).collect(),
             barriers: None,
         }
     }

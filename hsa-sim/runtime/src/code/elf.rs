@@ -1,5 +1,6 @@
 //! The loader: lays an ELF code object out in memory, and relocates it.
 
+use hsa_sim_gpu::Chip;
 use hsa_sys::*;
 use object::read::elf::{FileHeader, ProgramHeader, Rela, SectionHeader, Sym};
 use object::{LittleEndian as LE, SymbolIndex, elf};
@@ -10,6 +11,9 @@ type Header = elf::FileHeader64<LE>;
 
 const OSABI_HSA: u8 = 64;
 const GFX90A: u32 = 0x3f;
+const GFX942: u32 = 0x4c;
+/// `gfx9-4-generic`, which runs on gfx942.
+const GFX9_4_GENERIC: u32 = 0x5f;
 /// The processor numbers that ROCr has names for.
 const PROCESSORS: std::ops::RangeInclusive<u32> = 0x20..=0x59;
 const DESCRIPTOR_BYTES: usize = 64;
@@ -222,8 +226,14 @@ fn check_target(header: &Header, environment: &Environment) -> Result<(), hsa_st
     let flags = header.e_flags(LE);
     // A feature is 0 if unsupported, 1 for any, 2 for off and 3 for on.
     let allows = |shift: u32, on: bool| flags >> shift & 3 != 3 - u32::from(on);
+    let runs: &[u32] = match environment.settings.chip {
+        Chip::Gfx90a => &[GFX90A],
+        Chip::Gfx942 if environment.release >= Release::V7_0 => &[GFX942, GFX9_4_GENERIC],
+        Chip::Gfx942 => &[GFX942],
+    };
+    let modes_fit = allows(8, environment.xnack) && allows(10, true);
     match flags & 0xff {
-        GFX90A if allows(8, environment.xnack) && allows(10, true) => Ok(()),
+        processor if runs.contains(&processor) && modes_fit => Ok(()),
         processor if PROCESSORS.contains(&processor) => {
             Err(HSA_STATUS_ERROR_INCOMPATIBLE_ARGUMENTS)
         }

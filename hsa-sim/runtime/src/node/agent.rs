@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 
-use hsa_sim_gpu::{COMPUTE_UNITS, TICK_NANOS, WAVES_PER_UNIT};
+use hsa_sim_gpu::{Chip, TICK_NANOS, WAVES_PER_UNIT};
 use hsa_sys::*;
 
 use super::{Agent, CPUS, PCI_BUSES, iterate, uuid};
@@ -16,13 +16,17 @@ const ISA: hsa_isa_t = hsa_isa_t { handle: 0x90a };
 impl Runtime {
     fn agent_info(&self, agent: Agent, attribute: u32) -> Result<Answer> {
         let release = self.environment.release;
+        let chip = self.environment.settings.chip;
         let die = agent.gpu().map(|gpu| self.node.dies[gpu]);
         let numa_node = self.node.numa_node(agent);
         let on_gpu = |value: u32| die.map_or(0, |_| value);
         let name = |gpu| Answer::text(die.map_or("Simulated CPU", |_| gpu), 64);
         Ok(match attribute {
-            HSA_AGENT_INFO_NAME => name("gfx90a"),
-            HSA_AMD_AGENT_INFO_PRODUCT_NAME => name("Simulated MI250X"),
+            HSA_AGENT_INFO_NAME => name(chip.name()),
+            HSA_AMD_AGENT_INFO_PRODUCT_NAME => name(match chip {
+                Chip::Gfx90a => "Simulated MI250X",
+                Chip::Gfx942 => "Simulated MI300X",
+            }),
             HSA_AGENT_INFO_VENDOR_NAME => Answer::text(die.map_or("CPU", |_| "AMD"), 64),
             HSA_AGENT_INFO_DEVICE => on_gpu(HSA_DEVICE_TYPE_GPU).into(),
             HSA_AGENT_INFO_NODE | HSA_AMD_AGENT_INFO_DRIVER_NODE_ID => {
@@ -45,10 +49,14 @@ impl Runtime {
             }
             HSA_AMD_AGENT_INFO_BDFID => die.map_or(0, |die| PCI_BUSES[die] << 8).into(),
             HSA_AMD_AGENT_INFO_DOMAIN => 0u32.into(),
-            HSA_AMD_AGENT_INFO_COMPUTE_UNIT_COUNT => die.map_or(16, |_| COMPUTE_UNITS).into(),
+            HSA_AMD_AGENT_INFO_COMPUTE_UNIT_COUNT => {
+                die.map_or(16, |_| chip.compute_units()).into()
+            }
             HSA_AMD_AGENT_INFO_MAX_WAVES_PER_CU => on_gpu(WAVES_PER_UNIT).into(),
             HSA_AMD_AGENT_INFO_COOPERATIVE_QUEUES => die.is_some().into(),
-            HSA_AMD_AGENT_INFO_COOPERATIVE_COMPUTE_UNIT_COUNT => on_gpu(COMPUTE_UNITS).into(),
+            HSA_AMD_AGENT_INFO_COOPERATIVE_COMPUTE_UNIT_COUNT => {
+                on_gpu(chip.compute_units()).into()
+            }
             _ if release < Release::V6_0 => return Err(HSA_STATUS_ERROR_INVALID_ARGUMENT.into()),
             HSA_AMD_AGENT_INFO_TIMESTAMP_FREQUENCY => {
                 (1_000_000_000 / die.map_or(1, |_| TICK_NANOS)).into()
@@ -102,7 +110,8 @@ pub unsafe extern "C" fn hsa_isa_get_info_alt(
     call(|runtime| {
         require(isa.handle == ISA.handle, HSA_STATUS_ERROR_INVALID_ISA)?;
         let xnack = if runtime.environment.xnack { '+' } else { '-' };
-        let name = format!("amdgcn-amd-amdhsa--gfx90a:sramecc+:xnack{xnack}");
+        let chip = runtime.environment.settings.chip;
+        let name = format!("amdgcn-amd-amdhsa--{chip}:sramecc+:xnack{xnack}");
         // ROCr counts the NUL, although the header says that it does not.
         let answer = match attribute {
             HSA_ISA_INFO_NAME_LENGTH => (name.len() as u32 + 1).into(),

@@ -4,6 +4,7 @@ mod agent;
 mod pool;
 mod visible;
 
+use hsa_sim_gpu::Chip;
 use hsa_sys::*;
 
 pub use agent::*;
@@ -45,6 +46,7 @@ impl Agent {
 }
 
 pub struct Node {
+    chip: Chip,
     /// Which die each visible GPU is.
     dies: Vec<usize>,
 }
@@ -59,7 +61,8 @@ impl Node {
                 Failure::new(HSA_STATUS_ERROR, detail)
             })?,
         };
-        Ok(Self { dies })
+        let chip = environment.settings.chip;
+        Ok(Self { chip, dies })
     }
 
     pub fn agents(&self) -> impl Iterator<Item = Agent> {
@@ -87,8 +90,12 @@ impl Node {
     /// The kind of link between two agents, and its weight.
     fn link(&self, from: Agent, to: Agent) -> (hsa_amd_link_info_type_t, u32) {
         let remote = u32::from(self.numa_node(from) != self.numa_node(to));
+        // Each MI300X is wired to every other, and to the host by PCIe.
+        let is_mi300x = self.chip == Chip::Gfx942;
         match (from, to) {
             (Agent::Cpu(_), Agent::Cpu(_)) => (HSA_AMD_LINK_INFO_TYPE_HYPERTRANSPORT, 12),
+            (Agent::Gpu(_), Agent::Gpu(_)) if is_mi300x => (HSA_AMD_LINK_INFO_TYPE_XGMI, 15),
+            _ if is_mi300x => (HSA_AMD_LINK_INFO_TYPE_PCIE, 20 + 12 * remote),
             (Agent::Gpu(_), Agent::Gpu(_)) => (HSA_AMD_LINK_INFO_TYPE_XGMI, 15 + 15 * remote),
             _ => (HSA_AMD_LINK_INFO_TYPE_XGMI, 15 + 12 * remote),
         }

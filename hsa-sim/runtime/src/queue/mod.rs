@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::*};
 
 use hsa_sim_gpu::abi::AmdQueue;
-use hsa_sim_gpu::{COMPUTE_UNITS, Check, GpuSet, MAX_GPUS, QueueError, QueueSpec, WAVES_PER_UNIT};
+use hsa_sim_gpu::{Check, Chip, GpuSet, MAX_GPUS, QueueError, QueueSpec, WAVES_PER_UNIT};
 use hsa_sys::*;
 use parking_lot::{Condvar, Mutex, RwLock};
 
@@ -168,7 +168,7 @@ impl Runtime {
             watched: Arc::new((Mutex::new(true), Condvar::new())),
         });
         (queue.doorbell.doorbell).get_or_init(|| Arc::downgrade(&queue.hardware));
-        describe(&queue, id, size);
+        describe(&queue, self.environment.settings.chip, id, size);
         (self.watch_queue(&queue)).inspect_err(|_| {
             self.signals.forget(&queue.doorbell);
             self.signals.forget(&queue.inactive);
@@ -179,7 +179,7 @@ impl Runtime {
     }
 }
 
-fn describe(queue: &Queue, id: u64, size: u32) {
+fn describe(queue: &Queue, chip: Chip, id: u64, size: u32) {
     let shared = queue.shared();
     shared.kind.store(HSA_QUEUE_TYPE_MULTI, Relaxed);
     shared
@@ -195,7 +195,7 @@ fn describe(queue: &Queue, id: u64, size: u32) {
     shared
         .private_aperture
         .store((hsa_sim_gpu::SCRATCH_APERTURE >> 32) as u32, Relaxed);
-    shared.max_unit_id.store(COMPUTE_UNITS - 1, Relaxed);
+    shared.max_unit_id.store(chip.compute_units() - 1, Relaxed);
     shared.max_wave_id.store(WAVES_PER_UNIT - 1, Relaxed);
     shared.inactive_signal.store(queue.inactive.handle, Relaxed);
     let doorbell = queue.doorbell.shared();

@@ -5,7 +5,7 @@
 use std::sync::atomic::Ordering::*;
 
 use hsa_sim_gpu::abi::AmdQueue;
-use hsa_sim_gpu::{COMPUTE_UNITS, WAVES_PER_UNIT};
+use hsa_sim_gpu::{Chip, WAVES_PER_UNIT};
 use hsa_sys::*;
 
 use super::{PACKET_BYTES, Queue};
@@ -16,11 +16,6 @@ use crate::runtime::Runtime;
 use crate::status::{Failure, Result};
 
 const LANES: u64 = 64;
-const SHADER_ENGINES: u64 = 8;
-/// Every wave that can be resident gets a slot. ROCr rounds the units up to whole engines.
-const SLOTS: u64 = (COMPUTE_UNITS as u64).next_multiple_of(SHADER_ENGINES) * WAVES_PER_UNIT as u64;
-/// Scratch above this size serves one dispatch, and is then given back.
-const KEPT_BYTES: u64 = 140 << 20;
 const MOST_WAVE_BYTES: u64 = 8_387_584;
 
 pub(super) struct Scratch {
@@ -38,15 +33,20 @@ impl Queue {
         let packet: hsa_kernel_dispatch_packet_t = unsafe { std::ptr::read_volatile(packet) };
         let lane_bytes = u64::from(packet.private_segment_size).next_multiple_of(1024 / LANES);
         let wave_bytes = lane_bytes * LANES;
-        let single_use = wave_bytes * SLOTS > KEPT_BYTES;
-        let (group_waves, waves) = waves(&packet);
-        let wanted = if single_use { waves.min(SLOTS) } else { SLOTS };
+        let chip = runtime.environment.settings.chip;
+        let single_use = wave_bytes * slots(chip) > runtime.environment.most_kept_scratch;
+        let (group_waves, waves) = waves(chip, &packet);
+        let wanted = if single_use {
+            waves.min(slots(chip))
+        } else {
+            slots(chip)
+        };
 
         self.release_scratch();
         let owner = Agent::Gpu(self.gpu);
         let charge = |slots: u64| Some((slots, runtime.memory.charge(owner, slots * wave_bytes)?));
         // Short of memory, ROCr lets fewer waves run at once, down to a group on each unit.
-        let least = wanted.min(group_waves * u64::from(COMPUTE_UNITS));
+        let least = wanted.min(group_waves * u64::from(chip.compute_units()));
         let granted = charge(wanted).or_else(|| charge(least));
         let Some((slots, charge)) = granted.filter(|_| wave_bytes <= MOST_WAVE_BYTES) else {
             let (gpu, free) = (self.gpu, runtime.memory.free(owner));
@@ -86,8 +86,21 @@ impl Queue {
     }
 }
 
+fn shader_engines(chip: Chip) -> u64 {
+    match chip {
+        Chip::Gfx90a => 8,
+        Chip::Gfx942 => 32,
+    }
+}
+
+/// Every wave that can be resident gets a slot. ROCr rounds the units up to whole engines.
+fn slots(chip: Chip) -> u64 {
+    let units = u64::from(chip.compute_units()).next_multiple_of(shader_engines(chip));
+    units * u64::from(WAVES_PER_UNIT)
+}
+
 /// The waves of one group, and of the dispatch if its groups are spread over the shader engines.
-fn waves(packet: &hsa_kernel_dispatch_packet_t) -> (u64, u64) {
+fn waves(chip: Chip, packet: &hsa_kernel_dispatch_packet_t) -> (u64, u64) {
     let group = [
         packet.workgroup_size_x,
         packet.workgroup_size_y,
@@ -96,10 +109,10 @@ fn waves(packet: &hsa_kernel_dispatch_packet_t) -> (u64, u64) {
     let group = group.map(|size| u64::from(size.max(1)));
     let grid = [packet.grid_size_x, packet.grid_size_y, packet.grid_size_z];
     let groups = (0..3).map(|axis| u64::from(grid[axis]).div_ceil(group[axis]));
-    let groups = groups.fold(1, u64::saturating_mul).clamp(1, SLOTS);
+    let groups = groups.fold(1, u64::saturating_mul).clamp(1, slots(chip));
     let group_waves = group.iter().product::<u64>().div_ceil(LANES);
     (
         group_waves,
-        groups.next_multiple_of(SHADER_ENGINES) * group_waves,
+        groups.next_multiple_of(shader_engines(chip)) * group_waves,
     )
 }
