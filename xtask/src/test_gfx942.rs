@@ -16,7 +16,7 @@ const CHIP: &str = "gfx942";
 #[derive(clap::Args)]
 pub struct Args {
     /// The releases of ROCr to run on, after the embedded runtime
-    #[arg(long, value_delimiter = ',', num_args = 0.., default_value = "6.3.3")]
+    #[arg(long, value_delimiter = ',', num_args = 0.., default_value = "7.2.4")]
     rocr: Vec<Rocr>,
     /// Arguments for the tests, such as part of a test's name
     #[arg(last = true)]

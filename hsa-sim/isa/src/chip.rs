@@ -36,6 +36,14 @@ impl Chip {
         }
     }
 
+    /// The shader engines of each of its [dies](Self::dies).
+    pub const fn engines_per_die(self) -> u32 {
+        match self {
+            Self::Gfx90a => 8,
+            Self::Gfx942 => 4,
+        }
+    }
+
     /// How many accelerator dies (XCDs) one GPU has, each with an L2 of its own. The groups of a
     /// dispatch are dealt out to them in turn.
     pub const fn dies(self) -> u32 {

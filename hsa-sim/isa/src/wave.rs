@@ -148,7 +148,8 @@ pub(crate) struct Wave {
     pub index: u32,
     /// The accelerator die that it runs on.
     pub die: u32,
-    /// The compute unit that it runs on.
+    /// The shader engine of that die, and the compute unit of that engine.
+    pub engine: u32,
     pub unit: u32,
     /// While it waits at a barrier of the whole grid, what it was given on arriving.
     pub grid_ticket: Option<u64>,
@@ -168,6 +169,7 @@ impl Wave {
             state: State::Ended,
             index,
             die: 0,
+            engine: 0,
             unit: 0,
             grid_ticket: None,
             scratch: Scratch::default(),
@@ -188,6 +190,7 @@ impl Wave {
         self.state = other.state;
         self.index = other.index;
         self.die = other.die;
+        self.engine = other.engine;
         self.unit = other.unit;
         self.scratch.clone_from(&other.scratch);
         self.vector_count = other.vector_count;

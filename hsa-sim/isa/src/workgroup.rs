@@ -60,6 +60,11 @@ impl Workgroup {
         let (user, entry) = user_registers(launch, memory)?;
         let has = |bit: u32| descriptor.rsrc2 >> bit & 1 != 0;
 
+        // A mask's bits are dealt out to the dies, and then to their shader engines
+        // (`mqd_symmetrically_map_cu_mask` in amdkfd).
+        let unit_of_die = self.unit / dispatch.chip.dies();
+        let engines = dispatch.chip.engines_per_die();
+
         self.lds.reset(dispatch.group_segment_size);
         for index in 0..wave_count {
             let mut wave = self.spare_waves.pop().unwrap_or_else(|| Wave::new(index));
@@ -90,7 +95,8 @@ impl Workgroup {
             wave.mode = initial_mode(descriptor.rsrc1);
             wave.pc = entry;
             wave.die = self.die;
-            wave.unit = self.unit;
+            wave.engine = unit_of_die % engines;
+            wave.unit = unit_of_die / engines;
             wave.grid_ticket = None;
             wave.vector_count = descriptor.vector_registers() as usize;
             wave.state = State::Ready;

@@ -12,7 +12,7 @@ fn a_gpu_answers_as_an_mi250x_die_or_an_mi300x() {
         format!("amdgcn-amd-amdhsa--{chip}:sramecc+:xnack-")
     );
     assert_eq!(gpu.wave_size().unwrap(), 64);
-    let units = if chip == "gfx942" { 304 } else { 110 };
+    let (units, xccs) = if chip == "gfx942" { (304, 8) } else { (110, 1) };
     assert_eq!(gpu.compute_units().unwrap(), units);
     assert_eq!(gpu.max_waves_per_compute_unit().unwrap(), 32);
     assert_eq!(gpu.max_group_size().unwrap(), 1024);
@@ -23,7 +23,7 @@ fn a_gpu_answers_as_an_mi250x_die_or_an_mi300x() {
         [i32::MAX as u32, 65_535, 65_535]
     };
     assert_eq!(gpu.max_grid_dims().unwrap(), largest_grid);
-    assert_eq!(gpu.scratch_limit().unwrap(), 4 << 30);
+    assert_eq!(gpu.scratch_limit().unwrap(), xccs * (4 << 30));
     assert_eq!(gpu.lds_size().unwrap(), 65536);
     assert_eq!(
         gpu.to_string(),

@@ -67,6 +67,21 @@ fn a_peer_needs_a_system_release() {
 }
 
 #[test]
+fn overwriting_needs_a_release_only_where_a_gpu_has_several_l2s() {
+    anywhere(&[], |rig| {
+        let (input, out) = (rig.host(PoolKind::Fine, 1), rig.vram());
+        rig.submit(rig.add_one(&input, &out).fences(Scope::System, Scope::None));
+        if hsa_tests::chip() == "gfx942" {
+            rig.submit(rig.add_one(&input, &out));
+            rig.assert_caught(&["'visibility'", "writes", "no release between"]);
+        } else {
+            rig.run(rig.add_one(&input, &out));
+            rig.assert_holds(&out, 2);
+        }
+    });
+}
+
+#[test]
 fn kernels_of_one_gpu_need_agent_fences() {
     anywhere(&[], |rig| {
         let memory = rig.vram();

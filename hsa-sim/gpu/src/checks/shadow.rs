@@ -235,6 +235,9 @@ impl Newcomer<'_> {
         if !one_cache && writer.is_dirty(releases) {
             // This hurts a writer too: the dirty line would be written back over the new bytes.
             Some("release of system scope")
+        } else if writing && one_cache && self.settings.chip.dies() > 1 {
+            // The same holds within a GPU that has an L2 on each of its dies.
+            (releases[work.lane.gpu].agent_release < writer.finished).then_some("release")
         } else if writing || !work.is_kernel() {
             None
         } else if !one_cache {

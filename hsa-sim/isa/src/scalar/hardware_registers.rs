@@ -31,12 +31,8 @@ pub(super) fn get(wave: &mut Wave, _: u64, selector: u64) -> u64 {
             let vcc_is_zero = u32::from(wave.s.pair(VCC) == 0);
             u32::from(wave.scc) | exec_is_zero << 9 | vcc_is_zero << 10 | VALID
         }
-        // The group's waves are dealt out to four SIMDs, and a mask's bits to eight shader engines
-        // (`mqd_symmetrically_map_cu_mask` in amdkfd).
-        HW_ID => {
-            let (engine, unit) = (wave.unit % 8, wave.unit / 8 % 16);
-            (wave.index / 4) | (wave.index % 4) << 4 | unit << 8 | engine << 13
-        }
+        // The group's waves are dealt out to four SIMDs.
+        HW_ID => (wave.index / 4) | (wave.index % 4) << 4 | wave.unit << 8 | wave.engine << 13,
         SH_MEM_BASES => (LDS_APERTURE >> 32 | SCRATCH_APERTURE >> 48) as u32,
         XCC_ID => wave.die,
         _ => 0,

@@ -61,6 +61,7 @@ impl Runtime {
             HSA_AMD_AGENT_INFO_TIMESTAMP_FREQUENCY => {
                 (1_000_000_000 / die.map_or(1, |_| TICK_NANOS)).into()
             }
+            HSA_AMD_AGENT_INFO_NUM_XCC => on_gpu(chip.dies()).into(),
             HSA_AMD_AGENT_INFO_MEMORY_AVAIL if die.is_some() => self.memory.free(agent).into(),
             HSA_AMD_AGENT_INFO_NEAREST_CPU => {
                 (die.map_or(0, |_| Agent::Cpu(numa_node).handle().handle)).into()

@@ -87,10 +87,7 @@ impl Queue {
 }
 
 fn shader_engines(chip: Chip) -> u64 {
-    match chip {
-        Chip::Gfx90a => 8,
-        Chip::Gfx942 => 32,
-    }
+    (chip.dies() * chip.engines_per_die()).into()
 }
 
 /// Every wave that can be resident gets a slot. ROCr rounds the units up to whole engines.
