@@ -11,6 +11,7 @@ enum {
   MANY_STREAMS = 1000,
   MANY_BUFFERS = 100000,
   LARGE_COPY = 64 << 20,
+  SLICES = 64,
 };
 
 struct bench_case {

@@ -103,6 +103,49 @@ static void copy_round_trip(int thread, long count) {
 
 static void two_streams(void) { make_streams(2); }
 
+static double *arena_memory, *weights[SLICES];
+
+static void prepare_arena(void) {
+  if (arena_memory) return;
+  CHECK(hipMalloc((void **)&arena_memory, 2 * SLICES * BYTES));
+  for (int i = 0; i < SLICES; i++) CHECK(hipMalloc((void **)&weights[i], BYTES));
+}
+
+static void arena(int thread, long count) {
+  for (long turn = 0; turn < count; turn++) {
+    double *a = arena_memory + turn % SLICES * ITEMS, *b = arena_memory + (SLICES + 7 * turn % SLICES) * ITEMS;
+    dispatch(&(struct stream){streams[0].hip, a, b, weights[turn % SLICES]});
+  }
+}
+
+static void shared(int thread, long count) {
+  struct stream other = {streams[1].hip, streams[1].a, streams[0].b, streams[0].c};
+  while (count--) dispatch(&streams[0]), dispatch(&other);
+}
+
+static void eager(int thread, long count) {
+  static void *previous;
+  if (!previous) CHECK(hipMallocAsync(&previous, BYTES, streams[0].hip));
+  for (void *result; count--; previous = result) {
+    CHECK(hipMallocAsync(&result, BYTES, streams[0].hip));
+    dispatch(&(struct stream){streams[0].hip, result, previous, streams[0].c});
+    CHECK(hipFreeAsync(previous, streams[0].hip));
+  }
+}
+
+static void fill(int thread, long count) {
+  while (count--) CHECK(hipMemsetAsync(streams[0].a, 1, sizeof(double), streams[0].hip));
+}
+
+static void device_copy(int thread, long count) {
+  copies(streams[0].a, streams[0].b, sizeof(double), hipMemcpyDeviceToDevice, count);
+}
+
+static void small_upload(int thread, long count) {
+  static double values[4];
+  copies(streams[0].a, values, sizeof values, hipMemcpyHostToDevice, count);
+}
+
 static void prepare_events(void) {
   two_streams();
   if (!marker) CHECK(hipEventCreateWithFlags(&marker, hipEventDisableTiming));
@@ -122,7 +165,8 @@ static void no_event(int thread, long count) {
 }
 
 static void take_turns(int thread, long count) {
-  for (long i = 0; i < count; i++) dispatch(&streams[i % MANY_STREAMS]);
+  static long turn;
+  while (count--) dispatch(&streams[turn++ % MANY_STREAMS]);
 }
 
 static void prepare_scale(void) {
@@ -143,6 +187,12 @@ void start(const char *code_object) {
 
 const struct bench_case cases[] = {
     {"launch", NULL, launch, drain},
+    {"arena", prepare_arena, arena, drain},
+    {"shared", two_streams, shared, drain_all},
+    {"eager", prepare_pool, eager, drain},
+    {"fill", NULL, fill, drain},
+    {"device_copy", NULL, device_copy, drain},
+    {"small_upload", NULL, small_upload, drain},
     {"graph", prepare_graph, graph, drain},
     {"graph_update", prepare_graph, graph_update, drain},
     {"alloc_4k", prepare_pool, alloc_4k, drain},

@@ -4,6 +4,7 @@
 enum {
   hipMemcpyHostToDevice = 1,
   hipMemcpyDeviceToHost = 2,
+  hipMemcpyDeviceToDevice = 3,
   hipStreamNonBlocking = 1,
   hipEventDisableTiming = 2,
   hipStreamCaptureModeGlobal = 0,
@@ -30,6 +31,7 @@ int hipStreamWaitEvent(void *stream, void *event, unsigned flags);
 int hipMalloc(void **memory, size_t bytes);
 int hipHostMalloc(void **memory, size_t bytes, unsigned flags);
 int hipMemcpyAsync(void *to, const void *from, size_t bytes, int direction, void *stream);
+int hipMemsetAsync(void *to, int value, size_t bytes, void *stream);
 int hipDeviceGetDefaultMemPool(void **pool, int device);
 int hipMemPoolSetAttribute(void *pool, int attribute, void *value);
 int hipMallocAsync(void **memory, size_t bytes, void *stream);

@@ -216,6 +216,35 @@ static void copy_round_trip(int thread, long count) {
 
 static void two_streams(void) { make_streams(2); }
 
+static double *arena_memory, *weights[SLICES];
+
+static void prepare_arena(void) {
+  if (arena_memory) return;
+  arena_memory = allocate(device_pool, 2 * SLICES * BYTES);
+  for (int i = 0; i < SLICES; i++) weights[i] = allocate(device_pool, BYTES);
+}
+
+static void arena(int thread, long count) {
+  for (long turn = 0; turn < count; turn++) {
+    double *a = arena_memory + turn % SLICES * ITEMS, *b = arena_memory + (SLICES + 7 * turn % SLICES) * ITEMS;
+    dispatch(&(struct stream){streams[0].queue, a, b, weights[turn % SLICES]}, NO_SIGNAL);
+  }
+}
+
+static void shared(int thread, long count) {
+  struct stream other = {streams[1].queue, streams[1].a, streams[0].b, streams[0].c};
+  while (count--) dispatch(&streams[0], NO_SIGNAL), dispatch(&other, NO_SIGNAL);
+}
+
+/* On one queue, the buffer of the result before last can take the next at once. */
+static void eager(int thread, long count) {
+  while (count--) {
+    dispatch(&streams[0], NO_SIGNAL);
+    double *result = streams[0].a;
+    streams[0].a = streams[0].b, streams[0].b = result;
+  }
+}
+
 static void prepare_events(void) {
   two_streams();
   make_signals();
@@ -240,7 +269,8 @@ static void no_event(int thread, long count) {
 }
 
 static void take_turns(int thread, long count) {
-  for (long i = 0; i < count; i++) dispatch(&streams[i % MANY_STREAMS], NO_SIGNAL);
+  static long turn;
+  while (count--) dispatch(&streams[turn++ % MANY_STREAMS], NO_SIGNAL);
 }
 
 static void prepare_scale(void) {
@@ -263,6 +293,13 @@ void start(const char *code_object) {
 
 const struct bench_case cases[] = {
     {"launch", NULL, launch, drain},
+    {"arena", prepare_arena, arena, drain},
+    {"shared", two_streams, shared, drain_all},
+    {"eager", NULL, eager, drain},
+    /* A kernel of one's own is one packet. */
+    {"fill", NULL, launch, drain},
+    {"device_copy", NULL, launch, drain},
+    {"small_upload", NULL, launch, drain},
     {"graph", NULL, graph, drain},
     {"graph_update", NULL, graph, drain},
     {"alloc_4k", NULL, alloc_4k, NULL},

@@ -2,7 +2,7 @@
 
 use std::hint::black_box;
 
-use anyhow::bail;
+use anyhow::{Context, bail};
 use hsa_runtime::{Buffer, Device, Graph, Grid, HostBuffer, In, Kernel, Node, Out, Result, Stream};
 
 use crate::harness::Worker;
@@ -14,6 +14,8 @@ const GRAPH_KERNELS: usize = 100;
 const MANY_STREAMS: usize = 1000;
 const MANY_BUFFERS: usize = 100_000;
 const LARGE_COPY: usize = 64 << 20;
+/// The slices of an arena that are written, as many that are read, and the weights.
+const SLICES: usize = 64;
 
 type Parameters = (Out<f64>, In<f64>, In<f64>, f64, u64);
 type Triad = Kernel<Parameters>;
@@ -25,7 +27,14 @@ pub struct Setup {
     lanes: Vec<Lane>,
     graph: Option<(Graph, Vec<Node<Parameters>>)>,
     copy_ends: Option<(HostBuffer<f64>, Buffer<f64>)>,
+    arena: Option<Arena>,
     ballast: Vec<Buffer<f64>>,
+}
+
+/// One large buffer that is used in slices, as by a tensor library, and many that are only read.
+struct Arena {
+    memory: Buffer<f64>,
+    weights: Vec<Buffer<f64>>,
 }
 
 /// A stream, and the buffers of its kernels.
@@ -36,13 +45,42 @@ struct Lane {
 
 struct Buffers([Buffer<f64>; 3]);
 
+/// Launches the kernel on the first [`ITEMS`] elements of three buffers or slices.
+macro_rules! triad {
+    ($stream:expr, $triad:expr, $a:expr, $b:expr, $c:expr) => {{
+        // Hidden from the optimiser, which could otherwise do part of the checks ahead of time.
+        let n = black_box(ITEMS);
+        let (grid, arguments) = (Grid::covering(n, GROUP_SIZE), ($a, $b, $c, 3.0, n as u64));
+        // SAFETY: triad touches the first n elements of each argument, and each holds n.
+        unsafe { $stream.launch($triad, grid, arguments) }
+    }};
+}
+
+impl Arena {
+    fn new(stream: &Stream) -> Result<Self> {
+        Ok(Self {
+            memory: stream.alloc(2 * SLICES * ITEMS)?,
+            weights: (0..SLICES)
+                .map(|_| stream.alloc(ITEMS))
+                .collect::<Result<_>>()?,
+        })
+    }
+
+    fn launch(&mut self, triad: &Triad, stream: &Stream, turn: usize) -> Result<()> {
+        let (mut results, inputs) = self.memory.split_at_mut(SLICES * ITEMS)?;
+        let [to, from] = [turn, 7 * turn].map(|slice| slice % SLICES * ITEMS);
+        let (a, b) = (
+            results.slice_mut(to..to + ITEMS)?,
+            inputs.slice(from..from + ITEMS)?,
+        );
+        triad!(stream, triad, a, b, &self.weights[turn % SLICES])
+    }
+}
+
 impl Buffers {
     fn launch(&mut self, triad: &Triad, stream: &Stream) -> Result<()> {
-        // Hidden from the optimiser, which could otherwise do part of the checks ahead of time.
-        let (n, [a, b, c]) = (black_box(ITEMS), &mut self.0);
-        let grid = Grid::covering(n, GROUP_SIZE);
-        // SAFETY: triad touches the first n elements of each buffer, and each holds n.
-        unsafe { stream.launch(triad, grid, (a, &*b, &*c, 3.0, n as u64)) }
+        let [a, b, c] = &mut self.0;
+        triad!(stream, triad, a, &*b, &*c)
     }
 
     fn record(&mut self, triad: &Triad, graph: &mut Graph) -> Result<Node<Parameters>> {
@@ -86,6 +124,7 @@ impl Setup {
             lanes: vec![lane],
             graph: None,
             copy_ends: None,
+            arena: None,
             ballast: Vec::new(),
         })
     }
@@ -93,7 +132,7 @@ impl Setup {
     fn prepare(&mut self, case: &str, threads: usize) -> Result<()> {
         let lanes = match case {
             "scale" | "scale_turns" => MANY_STREAMS,
-            "event" | "no_event" => 2,
+            "event" | "no_event" | "shared" => 2,
             _ => threads,
         };
         while self.lanes.len() < lanes {
@@ -111,6 +150,7 @@ impl Setup {
                 let len = LARGE_COPY / size_of::<f64>();
                 self.copy_ends = Some((self.gpu.pinned(len)?, stream.alloc(len)?));
             }
+            "arena" if self.arena.is_none() => self.arena = Some(Arena::new(stream)?),
             "scale" | "scale_turns" => {
                 while self.ballast.len() < MANY_BUFFERS - 3 * MANY_STREAMS {
                     self.ballast.push(stream.alloc(ITEMS)?);
@@ -136,6 +176,34 @@ impl Setup {
                 let workers = lanes[..threads].iter_mut();
                 return Ok(workers.map(|lane| launches(lane, triad)).collect());
             }
+            ("arena", ([lane, ..], ..)) => {
+                let (arena, mut turns) = (self.arena.as_mut().context("no arena")?, 0..);
+                repeat(gpu, move || {
+                    arena.launch(triad, &lane.stream, turns.next().unwrap_or(0))
+                })
+            }
+            ("shared", ([one, other, ..], ..)) => repeat(gpu, || {
+                let [a, b, c] = &mut one.buffers.0;
+                triad!(one.stream, triad, a, &*b, &*c)?;
+                triad!(other.stream, triad, &mut other.buffers.0[0], &*b, &*c)
+            }),
+            ("eager", ([Lane { stream, buffers }, ..], ..)) => repeat(gpu, || {
+                let ([_, previous, c], mut result) = (&mut buffers.0, stream.alloc(ITEMS)?);
+                triad!(stream, triad, &mut result, &*previous, &*c)?;
+                *previous = result;
+                Ok(())
+            }),
+            ("fill", ([lane, ..], ..)) => repeat(gpu, || {
+                (lane.stream).fill(lane.buffers.0[0].slice_mut(..black_box(1))?, 1.0)
+            }),
+            ("device_copy", ([Lane { stream, buffers }, ..], ..)) => repeat(gpu, || {
+                let ([a, b, _], len) = (&mut buffers.0, black_box(1));
+                stream.copy(b.slice(..len)?, a.slice_mut(..len)?)
+            }),
+            ("small_upload", ([lane, ..], ..)) => repeat(gpu, || {
+                let values = black_box(&[1.0; 4][..]);
+                (lane.stream).upload_into(values, lane.buffers.0[0].slice_mut(..values.len())?)
+            }),
             ("graph", ([lane, ..], Some((graph, _)), _)) => {
                 repeat(gpu, || lane.stream.replay(graph))
             }

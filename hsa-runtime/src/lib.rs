@@ -25,12 +25,19 @@
 //! With the feature `sim`, [`Backend::Sim`] and [`Backend::Auto`] run all of it on a simulated
 //! MI250X node. Nothing has yet run on a physical GPU.
 
-// In layers: each module uses only those above it, and `tool` and `services`.
+// In layers: each module uses only those listed above it.
 mod settings;
 mod stdio;
 mod sync;
 
-mod schedule;
+pub mod services;
+pub mod tool;
+
+mod order;
+
+mod queue;
+
+mod submit;
 
 mod heap;
 
@@ -45,9 +52,6 @@ mod stream;
 mod graph;
 mod link;
 mod module;
-
-pub mod services;
-pub mod tool;
 
 pub use bytemuck::Pod;
 pub use device::{Device, shutdown};

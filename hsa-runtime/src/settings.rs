@@ -23,6 +23,7 @@ pub struct Settings {
     stack_size: Option<usize>,
     system_fences: Option<bool>,
     services: Option<bool>,
+    spin: Option<bool>,
 }
 
 /// The settings in force.
@@ -33,6 +34,7 @@ pub(crate) struct Config {
     pub(crate) stack_size: usize,
     pub(crate) system_fences: bool,
     pub(crate) services: bool,
+    pub(crate) spin: Option<bool>,
 }
 
 /// Beyond 24 queues the GPU time-slices them, and ROCr needs a few for itself.
@@ -60,7 +62,7 @@ impl Settings {
     }
 
     /// How many bytes of freed memory a device keeps for reuse. The default is an eighth of its
-    /// memory. 0 turns caching and the rounding of sizes off. Variable: `HSA_RS_CACHE_LIMIT`.
+    /// memory, and up to half while a loop keeps asking for more. 0 turns caching and the rounding of sizes off. Variable: `HSA_RS_CACHE_LIMIT`.
     pub fn cache_limit(mut self, bytes: usize) -> Self {
         self.cache_limit = Some(bytes);
         self
@@ -88,6 +90,15 @@ impl Settings {
         self
     }
 
+    /// Whether a thread that waits for the GPU keeps its core, which ends the wait sooner than an
+    /// interrupt does. As in HIP, the default is yes if the process has more cores than GPUs.
+    /// Variable: `HSA_RS_SPIN`.
+    #[doc(alias = "hipDeviceScheduleSpin")]
+    pub fn spin(mut self, enabled: bool) -> Self {
+        self.spin = Some(enabled);
+        self
+    }
+
     pub(crate) fn resolve(&self) -> Result<Config> {
         let queues = number("HSA_RS_QUEUES")?.or(self.queues).unwrap_or(4);
         if !(1..=MAX_QUEUES).contains(&queues) {
@@ -103,6 +114,7 @@ impl Settings {
             stack_size: (number("HSA_RS_STACK_SIZE")?.or(self.stack_size)).unwrap_or(1024),
             system_fences: (flag("HSA_RS_SYSTEM_FENCES")?.or(self.system_fences)).unwrap_or(false),
             services: flag("HSA_RS_SERVICES")?.or(self.services).unwrap_or(true),
+            spin: flag("HSA_RS_SPIN")?.or(self.spin),
         })
     }
 }

@@ -1,8 +1,9 @@
 //! `cargo xtask kernels [NAME]`: rebuilds the checked-in code objects from the sources beside them.
 //!
 //! A source has a comment for each object: `// build: OBJECT [FLAG...]`. The object's extension
-//! chooses its form, `--offload-arch=A,B` its targets, and other flags go to the compiler. Without
-//! a comment, `NAME.hsaco` is built from `NAME.hip`, `NAME.cl` or `NAME.s` with the defaults:
+//! chooses its form, `--offload-arch=A,B` its targets, `--llvm=N` a later clang than 19, and other
+//! flags go to the compiler. Without a comment,
+//! `NAME.hsaco` is built from `NAME.hip`, `NAME.cl` or `NAME.s` with the defaults:
 //! `-O2`, code object v5 and gfx90a.
 //!
 //! | Extension | Form |
@@ -22,7 +23,7 @@ use hsa_clang::{Clang, Container, Job, Language};
 use object::{Object, ObjectSection};
 use xshell::{Shell, cmd};
 
-use crate::packages;
+use crate::packages::{self, Dependencies, Suite};
 
 const OBJECT_EXTENSIONS: [&str; 6] = ["hsaco", "hipfb", "ccob", "o", "bc", "host"];
 const DEFAULT_TARGET: &str = "gfx90a";
@@ -185,8 +186,14 @@ fn build(sh: &Shell, recipe: &Recipe) -> Result<Vec<u8>> {
 }
 
 fn with_clang(sh: &Shell, recipe: &Recipe, language: Language) -> Result<Vec<u8>> {
+    let (release, own_flags): (Vec<_>, Vec<_>) =
+        (recipe.flags.iter()).partition(|flag| flag.starts_with("--llvm="));
+    let clang = match release.last() {
+        Some(flag) => later_clang(&flag["--llvm=".len()..])?,
+        None => packages::llvm_tool("clang")?,
+    };
     let mut flags: Vec<OsString> = Vec::new();
-    if language != Language::Assembly {
+    if language != Language::Assembly && !own_flags.iter().any(|flag| *flag == "-nogpulib") {
         flags.push(
             format!(
                 "--rocm-device-lib-path={}",
@@ -215,7 +222,7 @@ fn with_clang(sh: &Shell, recipe: &Recipe, language: Language) -> Result<Vec<u8>
     flags.extend(
         form.iter()
             .map(OsString::from)
-            .chain(recipe.flags.iter().map(OsString::from)),
+            .chain(own_flags.into_iter().map(OsString::from)),
     );
 
     // Bitcode records the source's path as it is given.
@@ -227,9 +234,20 @@ fn with_clang(sh: &Shell, recipe: &Recipe, language: Language) -> Result<Vec<u8>
         container,
         flags,
     };
-    let compiled = Clang::at(packages::llvm_tool("clang")?).compile(&job)?;
+    let compiled = Clang::at(clang).compile(&job)?;
     eprint!("{}", compiled.warnings);
     Ok(compiled.bytes)
+}
+
+/// The clang of a release that only Debian sid has, for targets that LLVM 19 does not know.
+fn later_clang(release: &str) -> Result<PathBuf> {
+    let wanted = ["clang", "clang-tools", "lld"].map(|name| format!("{name}-{release}"));
+    let wanted = wanted.each_ref().map(String::as_str);
+    let folder = format!("kernels-clang-{release}");
+    let prefix = packages::later_debian(&folder, Suite::Sid, &wanted, Dependencies::Included)?;
+    // SAFETY: xtask has one thread here.
+    unsafe { std::env::set_var("LD_LIBRARY_PATH", prefix.join(packages::DEBIAN_LIB)) };
+    Ok(prefix.join(format!("usr/lib/llvm-{release}/bin/clang")))
 }
 
 /// A host object or library with device code inside.

@@ -10,7 +10,7 @@ use hsa_runtime::{
 
 const KERNELS: &[u8] = include_bytes!("checks.ccob");
 /// One wait this long ends the test, which so stays under a minute on a GPU that hangs.
-const PATIENCE: Duration = Duration::from_secs(30);
+pub const PATIENCE: Duration = Duration::from_secs(30);
 /// Not a whole number of workgroups or pages.
 const LEN: usize = 20_001;
 
@@ -47,14 +47,14 @@ pub const CHECKS: &[Check] = &[
     check("malloc", |bench, _| bench.malloc()),
 ];
 
-type Affine = Kernel<(In<u32>, Out<u32>, u32, u32, u32)>;
+pub type Affine = Kernel<(In<u32>, Out<u32>, u32, u32, u32)>;
 
 /// One GPU with the kernels loaded.
 pub struct Bench {
     pub gpu: Device,
     module: Module,
-    stream: Stream,
-    affine: Affine,
+    pub stream: Stream,
+    pub affine: Affine,
 }
 
 impl Bench {

@@ -1,6 +1,7 @@
 //! `hsa selftest`: evidence from a real machine, fit to attach to a bug report.
 
 mod checks;
+mod measure;
 
 use std::io::Write;
 use std::time::{Duration, Instant};
@@ -12,8 +13,9 @@ use serde_json::{Value, json};
 use crate::terminal::{self, Stdout};
 use crate::{info, machine};
 use checks::{Bench, CHECKS, Check};
+use measure::Figure;
 
-/// Check launches, copies and printf on every visible GPU
+/// Check launches, copies and printf on every visible GPU, and measure their speed
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -64,7 +66,7 @@ impl Selftest {
             writeln!(Stdout, "{}", line.trim_end())
         };
 
-        let start = Instant::now();
+        let (start, mut figures) = (Instant::now(), Vec::new());
         match self.benches() {
             Err(error) => record("load", &Verdict::Failed(error), start.elapsed())?,
             Ok(benches) => {
@@ -80,6 +82,13 @@ impl Selftest {
                     stuck |= verdict.is_timeout();
                     record(check.name, &verdict, start.elapsed())?;
                 }
+                if !stuck {
+                    let (start, progress) = (Instant::now(), terminal::progress("measuring"));
+                    let measured = measure::measure(&benches).map(|all| figures = all);
+                    drop(progress);
+                    let verdict = measured.map_or_else(Verdict::Failed, |()| Verdict::Passed);
+                    record("measurements", &verdict, start.elapsed())?;
+                }
             }
         }
 
@@ -91,7 +100,15 @@ impl Selftest {
         if self.json {
             report["checks"] = lines.into();
             report["passed"] = (failures == 0).into();
+            let describe =
+                |it: &Figure| json!({ "name": it.name, "value": it.value, "unit": it.unit });
+            report["figures"] = figures.iter().map(describe).collect();
             terminal::print_json(&report)?;
+        } else if !figures.is_empty() {
+            writeln!(Stdout)?;
+            for Figure { name, value, unit } in &figures {
+                writeln!(Stdout, "{name:32}  {value:9.3} {unit}")?;
+            }
         }
         ensure!(failures == 0, "{failures} of {total} checks failed");
         Ok(())

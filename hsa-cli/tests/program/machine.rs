@@ -74,4 +74,7 @@ fn selftest_passes() {
             .to_string()
             .contains("copy between devices")
     );
+    let figures = report["figures"].as_array().unwrap();
+    assert_eq!(figures.len(), 9);
+    assert!(figures.iter().all(|it| it["value"].as_f64() > Some(0.0)));
 }

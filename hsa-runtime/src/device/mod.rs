@@ -1,22 +1,29 @@
 //! One GPU: its identity, limits, memory and pool of streams.
 
+mod blit;
 mod process;
 mod visibility;
 
-use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
-use hsa::{Agent, Error, ErrorKind, Result};
-use parking_lot::Mutex;
+pub(crate) use blit::{Blit, BlitLaunch, MAX_PATTERN, Rect};
+use hsa::{Agent, ErrorKind, Result};
+use once_cell::sync::OnceCell;
 pub use process::shutdown;
 
-use crate::heap::{Cache, Home, MemoryStats};
-use crate::schedule::{Channels, Deadline, Hub, Timeline, Until};
+use crate::heap::{Caches, Exposures, Home, MemoryStats};
+use crate::queue::{Context, Deadline, QueuePool, Reclaim};
+use crate::submit::Streams;
+use crate::sync::may_wait;
+use crate::tool;
 
-/// Pinned memory is scarcer than a GPU's own.
-const HOST_CACHE_LIMIT: usize = 256 << 20;
+/// How long a wait that has ended gives tools to take the records of its work.
+const RECORDS_LIMIT: Duration = Duration::from_millis(250);
+/// How long a shutdown waits for callbacks and destructors that are running on worker threads.
+const WORKERS_LIMIT: Duration = Duration::from_secs(10);
 
 /// A GPU: on an MI250X, one of its two dies (GCDs). Clones are the same device.
 ///
@@ -37,18 +44,15 @@ struct State {
     agent: Agent,
     cpu: Agent,
     total_memory: usize,
-    hub: Arc<Hub>,
-    channels: Arc<Channels>,
-    /// Indexed by [`Home`].
-    caches: [Cache; 4],
-    streams: Mutex<StreamPool>,
-}
-
-#[derive(Default)]
-struct StreamPool {
-    all: Vec<Arc<Timeline>>,
-    /// Lowest first, which spreads live streams evenly over the hardware queues.
-    free: BTreeSet<usize>,
+    context: Arc<Context>,
+    queues: Arc<QueuePool>,
+    caches: Arc<Caches>,
+    exposures: Arc<Exposures>,
+    streams: Streams,
+    /// Absent inside if we have no kernels for this chip.
+    blit: OnceCell<Option<Blit>>,
+    /// Whether ROCr copies rectangles here. Asked only where we have no kernels.
+    has_rect_engine: OnceCell<bool>,
 }
 
 impl Device {
@@ -79,24 +83,28 @@ impl Device {
         process::agents()
     }
 
-    fn new(index: usize, agent: &Agent, hub: &Arc<Hub>) -> Result<Self> {
+    fn new(
+        index: usize,
+        agent: &Agent,
+        context: &Arc<Context>,
+        exposures: &Arc<Exposures>,
+    ) -> Result<Self> {
         let total_memory = agent.pool(hsa::PoolKind::Coarse)?.size()?;
-        let limit = hub.config.cache_limit.unwrap_or(total_memory / 8);
-        let host = |home| Cache::new(home, agent, limit.min(HOST_CACHE_LIMIT));
+        let cpu = agent.nearest_cpu()?;
+        let caches = Arc::new(Caches::new(context, agent, total_memory));
+        exposures.add_gpu(index, agent);
         Ok(Self(Arc::new(State {
             index,
             agent: agent.clone(),
-            cpu: agent.nearest_cpu()?,
+            cpu,
             total_memory,
-            hub: hub.clone(),
-            channels: hub.add_device(agent),
-            caches: [
-                Cache::new(Home::Device, agent, limit),
-                host(Home::Pinned),
-                host(Home::FineGrained),
-                host(Home::Kernarg),
-            ],
-            streams: Mutex::default(),
+            context: context.clone(),
+            queues: QueuePool::new(context, agent, caches.clone()),
+            caches,
+            exposures: exposures.clone(),
+            streams: Streams::default(),
+            blit: OnceCell::new(),
+            has_rect_engine: OnceCell::new(),
         })))
     }
 
@@ -139,52 +147,54 @@ impl Device {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn memory_stats(&self) -> Result<MemoryStats> {
-        self.check_process()?;
-        Ok(self.cache(Home::Device).stats())
+        self.context().check_process()?;
+        Ok(self.caches().of(Home::Device).stats())
     }
 
     /// Returns cached memory to ROCr without waiting for work, and says how many bytes of device
     /// memory that freed. What is still in use follows later.
     #[doc(alias = "hipMemPoolTrimTo")]
     pub fn trim(&self) -> Result<usize> {
-        self.hub().check()?;
-        let outcomes = self.0.caches.each_ref().map(Cache::trim);
-        let freed = outcomes[Home::Device as usize].clone();
-        Error::all(outcomes.map(|outcome| outcome.map(drop))).and(freed)
+        self.context().check()?;
+        self.caches().trim()
     }
 
-    /// Waits for the work of all its streams, dropped ones too, and reports every failure.
+    /// Waits for the work of all its streams, dropped ones too, and reports every failure that has
+    /// not been reported. A stream that had failed then takes work again, and its own
+    /// [`synchronize`](crate::Stream::synchronize) still returns the error once.
     #[doc(alias = "hipDeviceSynchronize")]
     pub fn synchronize(&self) -> Result<()> {
-        self.hub().check()?;
-        let timelines = self.timelines();
-        // Marking all first makes one round trip to the GPU out of one per stream.
-        timelines.iter().for_each(Timeline::tidy);
-        let outcome = Error::all(timelines.iter().map(|t| t.synchronize(Deadline::NEVER)));
-        self.hub().check()?;
-        self.sweep();
-        outcome
+        let context = self.context();
+        context.check()?;
+        let waited = context.wait_for_all(&self.queues().tails(), Deadline::NEVER);
+        self.after_wait();
+        waited.and_then(|()| context.check())?;
+        self.streams().report_failures()
+    }
+
+    /// Frees the memory that was only waiting for work to stop, and lets tools catch up.
+    pub(crate) fn after_wait(&self) {
+        if self.context().check_process().is_ok() {
+            self.caches().sweep();
+            if tool::active() && may_wait() {
+                self.context().workers.wait_for_ordered(0, RECORDS_LIMIT);
+            }
+        }
     }
 
     /// Waits until no work holds anything, however that work ends.
     fn quiesce(&self) -> Result<()> {
-        // Twice: releasing memory can release a module, whose destructors are more work.
-        for _ in 0..2 {
-            self.hub().check()?;
-            for timeline in self.timelines() {
-                timeline.tail().wait(Until::Stopped, Deadline::NEVER)?;
+        let context = self.context();
+        loop {
+            context.check()?;
+            // Releasing a module can start more work: its destructors.
+            context.workers.wait_until_idle(WORKERS_LIMIT);
+            let tails = self.queues().tails();
+            if tails.is_empty() {
+                context.workers.wait_until_idle(WORKERS_LIMIT);
+                return self.trim().map(drop);
             }
-            self.trim()?;
-        }
-        Ok(())
-    }
-
-    /// Fails in a forked child, where locks may be held for ever and pinned memory is absent.
-    #[inline]
-    pub(crate) fn check_process(&self) -> Result<()> {
-        match self.hub().runtime.check() {
-            Err(error) if error.kind() == ErrorKind::Forked => Err(error),
-            _ => Ok(()),
+            context.wait_for_all(&tails, Deadline::NEVER)?;
         }
     }
 
@@ -193,39 +203,69 @@ impl Device {
         &self.0.cpu
     }
 
+    #[inline(always)]
+    pub(crate) fn context(&self) -> &Context {
+        &self.0.context
+    }
+
+    pub(crate) fn queues(&self) -> &Arc<QueuePool> {
+        &self.0.queues
+    }
+
+    #[inline(always)]
+    pub(crate) fn caches(&self) -> &Caches {
+        &self.0.caches
+    }
+
+    pub(crate) fn exposures(&self) -> &Exposures {
+        &self.0.exposures
+    }
+
+    pub(crate) fn streams(&self) -> &Streams {
+        &self.0.streams
+    }
+
+    /// Our own kernels for fills and copies, unless there are none for this chip.
     #[inline]
-    pub(crate) fn hub(&self) -> &Hub {
-        &self.0.hub
+    pub(crate) fn blit(&self) -> Result<Option<&Blit>> {
+        let load = || self.context().check().and_then(|()| Blit::load(self));
+        Ok(self.0.blit.get_or_try_init(load)?.as_ref())
     }
 
-    pub(crate) fn channels(&self) -> &Channels {
-        &self.0.channels
+    pub(crate) fn has_rect_engine(&self) -> &OnceCell<bool> {
+        &self.0.has_rect_engine
     }
 
-    #[inline]
-    pub(crate) fn cache(&self, home: Home) -> &Cache {
-        &self.0.caches[home as usize]
-    }
-
-    /// Frees memory that was only waiting for its work to finish.
-    pub(crate) fn sweep(&self) {
-        self.0.caches.iter().for_each(Cache::sweep);
+    /// Runs `attempt`, and once more with the caches emptied if it ran out of memory.
+    pub(crate) fn with_memory<T>(&self, attempt: impl Fn() -> Result<T>) -> Result<T> {
+        match attempt() {
+            Err(error) if error.kind() == ErrorKind::OutOfMemory && self.caches().reclaim() => {
+                attempt()
+            }
+            outcome => outcome,
+        }
     }
 
     /// Gives up cached memory if ROCr may need it for `bytes` of scratch. ROCr allocates scratch
     /// when the packet is already in the queue, and a failure there cannot be retried.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn make_room_for_scratch(&self, bytes: u64) -> Result<()> {
-        match bytes == 0 || bytes <= self.cache(Home::Device).known_free.load(Ordering::Relaxed) {
-            true => Ok(()),
-            false => self.trim_for_scratch(bytes),
+        let known_free = || {
+            self.caches()
+                .of(Home::Device)
+                .known_free
+                .load(Ordering::Relaxed)
+        };
+        if bytes == 0 || bytes <= known_free() {
+            return Ok(());
         }
+        self.trim_for_scratch(bytes)
     }
 
     #[cold]
     fn trim_for_scratch(&self, bytes: u64) -> Result<()> {
-        self.hub().check()?;
-        let cache = self.cache(Home::Device);
+        self.context().check()?;
+        let cache = self.caches().of(Home::Device);
         let stats = cache.stats();
         let held = stats.in_use + stats.cached + stats.awaiting_release;
         let free = match self.free_memory() {
@@ -239,37 +279,6 @@ impl Device {
             cache.trim()?;
         }
         Ok(())
-    }
-
-    pub(crate) fn timelines(&self) -> Vec<Arc<Timeline>> {
-        self.0.streams.lock().all.clone()
-    }
-
-    /// A timeline for a new stream. One whose last stream left work behind is not reused yet.
-    pub(crate) fn take_timeline(&self) -> Arc<Timeline> {
-        let mut from = 0;
-        loop {
-            let mut pool = self.0.streams.lock();
-            let Some(&number) = pool.free.range(from..).next() else {
-                let timeline = self.0.hub.add_timeline(&self.0.channels, pool.all.len());
-                pool.all.push(timeline.clone());
-                return timeline;
-            };
-            let timeline = pool.all[number].clone();
-            pool.free.remove(&number);
-            // Looking at the hardware can run tools' callbacks.
-            drop(pool);
-            if matches!(timeline.tail().query(Until::Stopped), Some(Ok(()))) {
-                timeline.acknowledge_failure();
-                return timeline;
-            }
-            self.return_timeline(&timeline);
-            from = number + 1;
-        }
-    }
-
-    pub(crate) fn return_timeline(&self, timeline: &Timeline) {
-        self.0.streams.lock().free.insert(timeline.number);
     }
 }
 

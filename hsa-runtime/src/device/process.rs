@@ -7,8 +7,11 @@ use hsa::{Agent, Error, ErrorKind, Result, Runtime};
 use parking_lot::Mutex;
 
 use super::{Device, visibility};
-use crate::schedule::Hub;
-use crate::{Settings, tool};
+use crate::heap::Exposures;
+use crate::queue::{Context, Deadline};
+use crate::settings::Settings;
+use crate::sync::may_wait;
+use crate::tool;
 
 struct Process {
     settings: Option<Settings>,
@@ -16,7 +19,8 @@ struct Process {
 }
 
 struct Started {
-    hub: Arc<Hub>,
+    context: Arc<Context>,
+    exposures: Arc<Exposures>,
     agents: Vec<Agent>,
     devices: Vec<Option<Device>>,
 }
@@ -37,7 +41,8 @@ fn with_started<T>(then: impl FnOnce(&mut Started) -> Result<T>) -> Result<T> {
             let agents = visibility::filter(runtime.gpus()?)?;
             tool::start(flush_traces)?;
             Started {
-                hub: Hub::new(runtime, config),
+                context: Context::new(runtime, config, agents.len()),
+                exposures: Arc::default(),
                 devices: vec![None; agents.len()],
                 agents,
             }
@@ -46,10 +51,20 @@ fn with_started<T>(then: impl FnOnce(&mut Started) -> Result<T>) -> Result<T> {
     then(process.started.insert(started))
 }
 
+/// Waits up to `limit` for a GPU's traced work, and for its records to reach the tools. Returns
+/// whether this thread may wait for the GPU at all.
 fn flush_traces(index: usize, limit: Duration) -> bool {
-    let parts = |started: &Started| Some((started.hub.clone(), started.agents.get(index)?.clone()));
-    let found = PROCESS.lock().started.as_ref().and_then(parts);
-    found.is_some_and(|(hub, agent)| hub.flush_traces(&agent, limit))
+    let device = |started: &Started| started.devices.get(index)?.clone();
+    let Some(device) = PROCESS.lock().started.as_ref().and_then(device) else {
+        return false;
+    };
+    let (context, deadline) = (device.context(), Deadline::after(limit));
+    for point in device.queues().last_traced() {
+        // A flush has nobody to report to: the work's own waiters get the failure.
+        _ = point.wait_until_stopped(context, deadline);
+    }
+    context.workers.wait_for_ordered(0, limit);
+    may_wait()
 }
 
 pub(super) fn agents() -> Result<Vec<Agent>> {
@@ -63,7 +78,8 @@ pub(super) fn open(index: usize) -> Result<Device> {
         match slot {
             Some(device) => Ok(device.clone()),
             None => {
-                let device = Device::new(index, &started.agents[index], &started.hub)?;
+                let agent = &started.agents[index];
+                let device = Device::new(index, agent, &started.context, &started.exposures)?;
                 Ok(slot.insert(device).clone())
             }
         }
@@ -146,14 +162,8 @@ pub fn shutdown() -> Result<()> {
     let started = process.started.take();
     drop(process);
     tool::shutdown();
-    if let Some(Started {
-        hub,
-        agents,
-        devices,
-    }) = started
-    {
-        drop((agents, devices));
-        hub.close();
+    if let Some(started) = started {
+        started.context.close();
     }
     Runtime::shutdown()
 }

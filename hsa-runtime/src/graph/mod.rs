@@ -1,5 +1,6 @@
 //! Graphs: work that is recorded once and replayed many times.
 
+mod batch;
 mod program;
 mod step;
 
@@ -10,12 +11,14 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytemuck::Pod;
 use hsa::{Error, ErrorKind, Result};
-use parking_lot::Mutex;
 use program::Program;
 use step::{Launch, Step};
 
-use crate::stream::check_lengths;
-use crate::{Args, Device, Grid, Kernel, SafeKernel, Slice, SliceMut, Stream};
+use crate::device::Device;
+use crate::kernel::{Args, Grid, Kernel, SafeKernel};
+use crate::memory::{Slice, SliceMut};
+use crate::stream::{Stream, check_lengths};
+use crate::sync::Mutex;
 
 /// A sequence of kernels and copies, prepared so that a [replay](Stream::replay) costs little more
 /// than writing its packets.
@@ -61,7 +64,7 @@ impl Device {
         Graph {
             id: IDS.fetch_add(1, Ordering::Relaxed),
             steps: Vec::new(),
-            program: Mutex::new(None),
+            program: Mutex::default(),
             device: self.clone(),
         }
     }
@@ -125,8 +128,7 @@ impl Graph {
 
     /// Replaces the grid and arguments of a launch. Replays in flight keep the old ones.
     ///
-    /// New values for the same buffers are cheap. Other buffers make the next replay prepare the
-    /// whole graph again.
+    /// The cost does not grow with the graph, unless a grid becomes empty or stops being so.
     ///
     /// # Safety
     ///
@@ -143,7 +145,9 @@ impl Graph {
             Some(Step::Launch(launch)) if node.graph == self.id => {
                 let new = Launch::new(&self.device, &launch.plan, grid, &args)?;
                 match self.program.get_mut() {
-                    Some(program) if new.touches_the_same(launch) => program.outdate(node.index),
+                    Some(program) if new.grid.is_empty() == launch.grid.is_empty() => {
+                        program.update(node.index, new.touches_the_same(launch));
+                    }
                     program => *program = None,
                 }
                 *launch = new;
@@ -177,23 +181,20 @@ impl Graph {
 }
 
 impl Stream {
-    /// Enqueues the graph's work, in the order in which it was recorded. After an error, the steps
-    /// before the one that failed have been enqueued.
+    /// Enqueues the graph's work, in the order in which it was recorded. If one of its buffers
+    /// cannot be used, nothing is enqueued.
     #[doc(alias = "hipGraphLaunch")]
     pub fn replay(&self, graph: &Graph) -> Result<()> {
-        self.device().hub().check()?;
+        self.device().context().check()?;
         if graph.device != *self.device() {
             let error = graph.misuse(format_args!("the stream belongs to {}", self.device()));
             return Err(error.remedy("record a graph for each device"));
         }
-        // Tools are told of each step, and each needs a signal of its own for its times.
-        if crate::tool::active() {
-            return graph.steps.iter().try_for_each(|step| step.enqueue(self));
-        }
         let built = graph.program.lock().take();
         let mut program = built.unwrap_or_else(|| Program::build(&graph.device, &graph.steps));
         let outcome = program.enqueue(self, &graph.steps);
-        let _spare = graph.program.lock().replace(program);
+        let spare = graph.program.lock().replace(program);
+        drop(spare);
         outcome
     }
 }

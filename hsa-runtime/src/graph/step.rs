@@ -4,10 +4,11 @@ use std::panic::Location;
 
 use hsa::{Dispatch, Error, Result};
 
-use crate::heap::Access;
-use crate::kernel::{Plan, QueueAddresses, Sink, Visit};
+use crate::device::Device;
+use crate::kernel::{Grid, Plan, Sink, Visit};
 use crate::memory::{OwnedView, View};
-use crate::{Device, Grid, Stream};
+use crate::order::{Access, Footprint};
+use crate::stream::Stream;
 
 pub(super) enum Step {
     Launch(Launch),
@@ -44,6 +45,25 @@ enum Value {
 }
 
 impl Step {
+    /// The memory that it uses, in the order in which it does.
+    pub(super) fn views(&self) -> Vec<(&OwnedView, Access)> {
+        match self {
+            Self::Launch(launch) if launch.grid.is_empty() => Vec::new(),
+            Self::Launch(launch) => {
+                let mut views =
+                    Vec::from_iter(launch.args.views.iter().map(|(it, how)| (it, *how)));
+                // A kernel may read one argument before it overwrites the same bytes as another.
+                views.sort_by_key(|(_, access)| *access == Access::Overwrite);
+                views
+            }
+            Self::Copy {
+                source,
+                destination,
+                ..
+            } => vec![(source, Access::Read), (destination, Access::Overwrite)],
+        }
+    }
+
     /// Enqueues it in the ordinary way.
     pub(super) fn enqueue(&self, stream: &Stream) -> Result<()> {
         match self {
@@ -74,10 +94,10 @@ impl Launch {
         grid: Grid,
         args: &impl Visit<P>,
     ) -> Result<Self> {
-        device.hub().check()?;
+        device.context().check()?;
         plan.check(device, &grid, args)?;
         let mut block = vec![0; plan.entry.kernarg.0];
-        let packet = plan.encode(&mut block, &grid, args, QueueAddresses::default())?;
+        let packet = plan.encode(&mut block, &grid, args)?;
         let mut recording = Recording::default();
         args.visit(&mut recording)?;
         for (view, _) in &recording.views {
@@ -96,18 +116,24 @@ impl Launch {
     /// Whether the two differ only in values, and so are ordered against the same work.
     pub(super) fn touches_the_same(&self, other: &Self) -> bool {
         let uses = |(view, access): &(OwnedView, Access)| (view.identity(), *access);
-        self.grid.is_empty() == other.grid.is_empty()
+        self.args.untracked == other.args.untracked
             && (self.args.views.iter().map(uses)).eq(other.args.views.iter().map(uses))
     }
 
-    /// Whether it touches memory that needs fences at system scope.
-    pub(super) fn is_shared_for(&self, device: &Device) -> bool {
-        let mut views = self.args.views.iter();
-        self.args.untracked || views.any(|(view, _)| view.view().is_shared_for(device))
+    /// What it does to memory outside its GPU's own.
+    pub(super) fn footprint(&self, device: &Device) -> Footprint {
+        let mut footprint = Footprint::default();
+        if self.args.untracked {
+            footprint = Footprint::UNTRACKED;
+        }
+        for (view, access) in &self.args.views {
+            footprint.add(view.view().locality(device), *access);
+        }
+        footprint
     }
 }
 
-impl Sink for Recording {
+impl Sink<'_> for Recording {
     type Error = Error;
 
     fn value(&mut self, bytes: &[u8]) -> Result<()> {
@@ -135,7 +161,7 @@ impl Sink for Recording {
 }
 
 impl Visit<Recording> for Recording {
-    fn visit<S: Sink>(&self, sink: &mut S) -> Result<(), S::Error> {
+    fn visit<'s, S: Sink<'s>>(&'s self, sink: &mut S) -> Result<(), S::Error> {
         for (view, access) in &self.views {
             sink.uses(&view.view(), *access)?;
         }

@@ -1,15 +1,17 @@
 //! A range of memory that GPUs can reach.
 
 use std::any::Any;
-use std::ops::Range;
 use std::panic::Location;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use hsa::{Agent, Allocation, Error, ErrorKind, Result};
+use smallvec::SmallVec;
 
-use super::uses::{Access, Uses};
-use crate::schedule::{Deadline, Point, Stall, Turn, Until};
-use crate::sync::BriefLock;
+use crate::order::{Hazards, Point, Refusal, StreamId};
+use crate::queue::{Context, Deadline, SyncPoint};
+use crate::submit::{Tracker, explain};
+use crate::sync::{Guard, Mutex, Rank};
 
 /// The kinds of memory, each with its own cache.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -18,6 +20,17 @@ pub(crate) enum Home {
     Pinned,
     FineGrained,
     Kernarg,
+}
+
+/// Who asks for memory.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Requester {
+    /// A stream, which may have a block that its own earlier work is still using.
+    Stream(StreamId),
+    /// The user, for a block that the host touches at once.
+    Host,
+    /// The runtime itself, which limits what it takes, and so is never made to wait.
+    Runtime,
 }
 
 /// What owns a block's memory.
@@ -30,61 +43,51 @@ pub(crate) enum Backing {
     },
 }
 
-/// Dropping a block releases its memory, so only a [`Cache`](super::Cache) does, once it is idle.
-#[repr(C, align(64))] // What a launch touches is in the first cache line.
-pub(crate) struct Block {
-    /// One bit per device that is known to reach it.
+/// A block's memory, with the devices that can reach it.
+pub(crate) struct Mapping {
+    /// One bit for each device that is known to.
     reachable: AtomicU64,
+    address: u64,
+    pub(crate) backing: Backing,
+}
+
+/// Dropping a block releases its memory, so only a cache does, once the block is idle.
+#[repr(C, align(64))] // What a launch touches comes first.
+pub(crate) struct Block {
     pub(crate) home: Home,
-    /// Its address has been given out, so things we do not track may write it.
-    pub(crate) exposed: AtomicBool,
-    pub(super) uses: BriefLock<Uses>,
+    /// Its address has been handed out, so things that we do not track may use it.
+    pub(super) exposed: AtomicBool,
+    /// Its memory is a pool's.
+    pub(super) is_pooled: bool,
+    pub(crate) tracker: Tracker,
     /// The address for GPUs.
     pub(crate) address: u64,
     pub(crate) size: usize,
+    pub(super) requester: Requester,
+    /// When it last came back to its cache, by that cache's count.
+    pub(super) returned: u64,
     /// Where the user allocated it and how many bytes, if tools are to hear of its release.
     pub(crate) announced: Option<(&'static Location<'static>, usize)>,
-    pub(crate) backing: Backing,
+    /// Shared only while the block is exposed.
+    pub(crate) mapping: Arc<Mapping>,
 }
 
 /// A block with one owner. It can be shared without an allocation.
 pub(crate) type OwnedBlock = triomphe::UniqueArc<Block>;
 
-impl Block {
-    pub(crate) fn new(address: u64, size: usize, home: Home, backing: Backing) -> OwnedBlock {
-        OwnedBlock::new(Self {
-            address,
-            size,
-            home,
-            exposed: AtomicBool::new(false),
-            reachable: AtomicU64::new(0),
-            uses: BriefLock::default(),
-            announced: None,
-            backing,
-        })
-    }
-
-    pub(crate) fn is_owned_by<T: Any>(&self) -> bool {
-        matches!(&self.backing, Backing::Other { owner, .. } if owner.is::<T>())
-    }
-
-    /// Lets device number `index` reach the block. `Unsupported` means that there is no path.
+impl Mapping {
+    /// Lets device number `index` reach the memory. `Unsupported` means that there is no path.
     #[inline]
     pub(crate) fn grant(&self, index: usize, agent: &Agent) -> Result<()> {
         let bit = 1u64.checked_shl(index as u32).unwrap_or(0);
-        match self.reachable.load(Ordering::Acquire) & bit {
-            0 => self.grant_first(bit, agent),
-            _ => Ok(()),
+        if self.reachable.load(Ordering::Acquire) & bit == 0 {
+            self.open_to(agent)?;
+            self.reachable.fetch_or(bit, Ordering::Release);
         }
-    }
-
-    #[cold]
-    fn grant_first(&self, bit: u64, agent: &Agent) -> Result<()> {
-        self.open_to(agent)?;
-        self.reachable.fetch_or(bit, Ordering::Release);
         Ok(())
     }
 
+    #[cold]
     fn open_to(&self, agent: &Agent) -> Result<()> {
         match &self.backing {
             Backing::Pool(allocation) if allocation.pool().is_reachable_from(agent)? => {
@@ -99,66 +102,106 @@ impl Block {
             }
         }
     }
+}
 
-    /// Records that the turn's operation uses `range`.
+impl Block {
+    pub(crate) fn new(address: u64, size: usize, home: Home, backing: Backing) -> OwnedBlock {
+        OwnedBlock::new(Self {
+            home,
+            exposed: AtomicBool::new(false),
+            is_pooled: matches!(backing, Backing::Pool(_)),
+            tracker: Mutex::new(Rank::Hazards, Hazards::new()),
+            address,
+            size,
+            requester: Requester::Runtime,
+            returned: 0,
+            announced: None,
+            mapping: Arc::new(Mapping {
+                reachable: AtomicU64::new(0),
+                address,
+                backing,
+            }),
+        })
+    }
+
     #[inline(always)]
-    pub(crate) fn record(
-        &self,
-        turn: &Turn<'_>,
-        range: &Range<usize>,
-        access: Access,
-    ) -> Result<(), Stall> {
-        self.uses.lock().record(turn, range, access)
+    pub(crate) fn is_exposed(&self) -> bool {
+        self.exposed.load(Ordering::Acquire)
     }
 
-    /// Some work that may still touch the block.
-    pub(super) fn unfinished(&self) -> Option<Point> {
-        self.uses.lock().unfinished(false).next().cloned()
+    pub(crate) fn is_owned_by<T: Any>(&self) -> bool {
+        matches!(&self.mapping.backing, Backing::Other { owner, .. } if owner.is::<T>())
     }
 
-    /// Whether all work on the block has stopped, after a look at the hardware.
-    pub(super) fn is_idle(&self) -> bool {
-        while let Some(point) = self.unfinished() {
-            if !matches!(point.query(Until::Stopped), Some(Ok(()))) {
-                return false;
-            }
-        }
-        true
+    /// Takes out what owns the memory of a block that is idle, and exposed no more.
+    pub(crate) fn into_backing(block: OwnedBlock) -> Option<Backing> {
+        Arc::into_inner(OwnedBlock::into_inner(block).mapping).map(|it| it.backing)
+    }
+
+    /// The latest work of each timeline that may still touch the block.
+    pub(crate) fn unfinished(&self) -> SmallVec<[SyncPoint; 2]> {
+        latest_unfinished(&self.tracker.lock(), false)
     }
 
     /// Waits for all work on the block. Fails if failed work wrote it.
-    pub(crate) fn synchronize(&self) -> Result<()> {
-        self.when_quiet(false, |_| ())
+    pub(crate) fn synchronize(&self, context: &Context) -> Result<()> {
+        check_written(&mut *self.when_quiet(context, false)?)
     }
 
-    /// Waits for conflicting work, and keeps new work away until [`Self::return_from_host`].
-    pub(crate) fn lend_to_host(&self, write: bool) -> Result<()> {
-        self.when_quiet(!write, |uses| uses.lend_to_host(write))
+    /// Waits for work that writes it, and keeps such work away until [`Self::return_from_host`].
+    pub(crate) fn lend_for_reading(&self, context: &Context) -> Result<()> {
+        let mut hazards = self.when_quiet(context, true)?;
+        check_written(&mut hazards)?;
+        if hazards.is_lent_for_writing() {
+            // The guard was forgotten, so nothing has yet said that the host wrote.
+            context.note_external_write();
+        }
+        hazards.lend_for_reading();
+        Ok(())
     }
 
-    pub(crate) fn return_from_host(&self, write: bool) {
-        self.uses.lock().return_from_host(write);
+    /// Waits for all work, and keeps new work away until [`Self::return_from_host`].
+    pub(crate) fn lend_for_writing(&self, context: &Context) -> Result<()> {
+        self.when_quiet(context, false)?.lend_for_writing();
+        Ok(())
     }
 
-    fn when_quiet(&self, writes_only: bool, then: impl FnOnce(&mut Uses)) -> Result<()> {
+    pub(crate) fn return_from_host(&self, context: &Context) {
+        let mut hazards = self.tracker.lock();
+        if hazards.is_lent_for_writing() {
+            context.note_external_write();
+        }
+        hazards.return_from_host();
+    }
+
+    /// Waits until no work touches the block, or with `writes_only` until none writes it.
+    fn when_quiet(
+        &self,
+        context: &Context,
+        writes_only: bool,
+    ) -> Result<Guard<'_, Hazards<SyncPoint>>> {
         loop {
-            let mut uses = self.uses.lock();
-            // In this order: a failure is recorded before the work counts as stopped.
-            let unfinished = uses.unfinished(writes_only).next().cloned();
-            if let Some(poison) = uses.poison() {
-                return Err(poison);
+            let hazards = self.tracker.lock();
+            let unfinished = latest_unfinished(&hazards, writes_only);
+            if unfinished.is_empty() {
+                return Ok(hazards);
             }
-            let Some(point) = unfinished else {
-                then(&mut uses);
-                return Ok(());
-            };
-            drop(uses);
-            // A failed write is reported at once, above. A failed read harms nothing.
-            if point.wait(Until::Done, Deadline::NEVER).is_err()
-                && self.uses.lock().poison().is_none()
-            {
-                point.wait(Until::Stopped, Deadline::NEVER)?;
-            }
+            drop(hazards);
+            context.wait_for_all(&unfinished, Deadline::NEVER)?;
         }
     }
+}
+
+fn check_written(hazards: &mut Hazards<SyncPoint>) -> Result<()> {
+    (hazards.failed_write()).map_or(Ok(()), |write| Err(explain(Refusal::Failed(write))))
+}
+
+pub(super) fn latest_unfinished(
+    hazards: &Hazards<SyncPoint>,
+    writes_only: bool,
+) -> SmallVec<[SyncPoint; 2]> {
+    let mut points = SmallVec::<[SyncPoint; 2]>::from_iter(hazards.unfinished(writes_only));
+    points.sort_unstable_by_key(|point| (point.timeline(), !point.value()));
+    points.dedup_by_key(|point| point.timeline());
+    points
 }

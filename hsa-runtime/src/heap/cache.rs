@@ -1,153 +1,204 @@
 //! The stream-ordered caching allocator.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use hsa::{Agent, Error, ErrorKind, MemoryPool, PoolKind, Result};
 use once_cell::sync::OnceCell;
 
-use super::{Backing, Block, Home, OwnedBlock};
-use crate::schedule::{Deadline, Timeline, Until};
-use crate::sync::BriefLock;
+use super::bins::{Bins, MemoryStats};
+use super::block::{Backing, Block, Home, OwnedBlock, Requester, latest_unfinished};
+use crate::queue::{Context, Deadline, Reclaim, SyncPoint};
+use crate::sync::{Mutex, Rank, may_wait};
 
 /// ROCr's own granule: rounding to it wastes nothing, and makes sizes recur.
 const GRANULE: usize = 4096;
-/// How many blocks of one size are tried before a new one is allocated.
-const CANDIDATES: usize = 8;
-/// From so many sizes on, shelves are not kept while they are empty.
-const MANY_SHELVES: usize = 256;
+/// Pinned memory is scarcer than a GPU's own.
+const HOST_CACHE_LIMIT: usize = 256 << 20;
+const HOST_PENDING_LIMIT: usize = 1 << 30;
+/// So many dropped blocks may await release whatever their size, so that a stream which drops a
+/// huge buffer and allocates the next does not wait.
+const FREE_PENDING: usize = 2;
+/// How many busy blocks a drop looks at. The completion thread looks at the rest.
+const LOOKS_PER_DROP: usize = 4;
 
-/// The state of a device's memory allocator, in bytes unless said otherwise.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct MemoryStats {
-    /// Held by live buffers, rounding included.
-    pub in_use: usize,
-    /// The most that `in_use` has been.
-    pub peak_in_use: usize,
-    /// Kept for reuse.
-    pub cached: usize,
-    /// Over the cache's limit, and freed as soon as the work on it has finished.
-    pub awaiting_release: usize,
-    /// How many allocations the cache has served.
-    pub hits: u64,
-    /// How many allocations went to ROCr.
-    pub misses: u64,
-}
+/// One device's caches.
+pub(crate) struct Caches([Cache; 4]);
 
 /// Recycles one kind of memory of one device.
 ///
 /// A block comes back while work may still use it. It goes to a new owner on the same stream at
 /// once, to anyone else when that work has stopped, and never back to ROCr before that.
 pub(crate) struct Cache {
+    bins: Mutex<Bins>,
+    /// Off together with caching, so that the simulator can check bounds to the byte.
+    rounds: bool,
     home: Home,
     gpu: Agent,
+    context: Arc<Context>,
     pool: OnceCell<MemoryPool>,
-    /// 0 also turns rounding off, so that the simulator can check bounds to the byte.
-    limit: usize,
-    shelves: BriefLock<Shelves>,
-    has_doomed: AtomicBool,
+    /// With more bytes than this awaiting release, whoever dropped them waits before allocating.
+    pending_limit: usize,
+    /// Held while blocks are out of `bins` and not yet back with ROCr.
+    freeing: Mutex<()>,
+    /// How many blocks have gone back to ROCr.
+    freed: AtomicU64,
+    /// A sweep has something to do.
+    needs_sweep: AtomicBool,
     /// Bytes known to be free in the pool; 0 once we have allocated since.
     pub(crate) known_free: AtomicU64,
 }
 
-#[derive(Default)]
-struct Shelves {
-    /// Sorted by size.
-    by_size: Vec<(usize, Vec<OwnedBlock>)>,
-    doomed: VecDeque<OwnedBlock>,
-    stats: MemoryStats,
+impl Caches {
+    pub(crate) fn new(context: &Arc<Context>, gpu: &Agent, total_memory: usize) -> Self {
+        let homes = [Home::Device, Home::Pinned, Home::FineGrained, Home::Kernarg];
+        Self(homes.map(|home| {
+            let (bins, pending_limit) = match (home, context.config.cache_limit) {
+                (Home::Device, None) => (
+                    Bins::new(total_memory / 8, total_memory / 2),
+                    total_memory / 8,
+                ),
+                (Home::Device, Some(limit)) => (Bins::new(limit, limit), total_memory / 8),
+                (_, limit) => {
+                    let limit = limit.unwrap_or(total_memory / 8).min(HOST_CACHE_LIMIT);
+                    (Bins::new(limit, limit), HOST_PENDING_LIMIT)
+                }
+            };
+            Cache {
+                bins: Mutex::new(Rank::Leaf, bins),
+                rounds: context.config.cache_limit != Some(0),
+                home,
+                gpu: gpu.clone(),
+                context: context.clone(),
+                pool: OnceCell::new(),
+                pending_limit,
+                freeing: Mutex::new(Rank::Freeing, ()),
+                freed: AtomicU64::new(0),
+                needs_sweep: AtomicBool::new(false),
+                known_free: AtomicU64::new(0),
+            }
+        }))
+    }
+
+    #[inline(always)]
+    pub(crate) fn of(&self, home: Home) -> &Cache {
+        &self.0[home as usize]
+    }
+
+    /// Frees every idle block, and returns how many bytes of device memory that was.
+    pub(crate) fn trim(&self) -> Result<usize> {
+        let outcomes = self.0.each_ref().map(Cache::trim);
+        let freed = outcomes[Home::Device as usize].clone();
+        Error::all(outcomes.map(|outcome| outcome.map(drop))).and(freed)
+    }
+}
+
+impl Reclaim for Caches {
+    fn reclaim(&self) -> bool {
+        let freed = self.0.iter().map(|cache| cache.trim().unwrap_or(0));
+        freed.sum::<usize>() > 0
+    }
+
+    fn sweep(&self) -> bool {
+        let needy = self
+            .0
+            .iter()
+            .filter(|it| it.needs_sweep.load(Ordering::Relaxed));
+        needy.filter(|cache| cache.sweep(usize::MAX)).count() > 0
+    }
 }
 
 impl Cache {
-    pub(crate) fn new(home: Home, gpu: &Agent, limit: usize) -> Self {
-        Self {
-            home,
-            gpu: gpu.clone(),
-            pool: OnceCell::new(),
-            limit,
-            shelves: BriefLock::default(),
-            has_doomed: AtomicBool::new(false),
-            known_free: AtomicU64::new(0),
-        }
-    }
-
     pub(crate) fn stats(&self) -> MemoryStats {
-        self.shelves.lock().stats
+        self.bins.lock().stats
     }
 
-    /// A block of at least `size` bytes that is idle, or used only by earlier work of `stream`.
+    /// A block of at least `size` bytes, whose earlier work the requester is ordered after.
     #[inline]
-    pub(crate) fn take(&self, size: usize, stream: Option<&Arc<Timeline>>) -> Result<OwnedBlock> {
-        let size = match self.limit {
-            0 => size,
-            _ => size.checked_next_multiple_of(GRANULE).unwrap_or(size),
-        };
-        match self.reuse(size, stream) {
-            Some(block) => Ok(block),
-            None => self.allocate(size, stream),
-        }
-    }
-
-    #[inline]
-    fn reuse(&self, size: usize, stream: Option<&Arc<Timeline>>) -> Option<OwnedBlock> {
-        let mut shelves = self.shelves.lock();
-        let mut block = shelves.take(size, stream)?;
-        *block.exposed.get_mut() = false;
-        shelves.stats.cached -= block.size;
-        shelves.stats.hits += 1;
-        shelves.count_in_use(block.size);
-        Some(block)
+    pub(crate) fn take(&self, size: usize, requester: Requester) -> Result<OwnedBlock> {
+        let rounded = size
+            .checked_next_multiple_of(GRANULE)
+            .filter(|_| self.rounds);
+        let size = rounded.unwrap_or(size);
+        let cached = self.bins.lock().take(size, requester);
+        let mut block = cached.map_or_else(|| self.take_slowly(size, requester), Ok)?;
+        block.requester = requester;
+        Ok(block)
     }
 
     #[cold]
-    fn allocate(&self, size: usize, stream: Option<&Arc<Timeline>>) -> Result<OwnedBlock> {
-        // Work may have finished without anybody having looked.
-        let shelves = self.shelves.lock();
-        let oldest = (shelves.find(size).ok()).and_then(|index| shelves.by_size[index].1.first());
-        let busy = oldest.and_then(|block| block.unfinished());
-        drop(shelves);
-        if busy.is_some_and(|point| point.query(Until::Stopped).is_some())
-            && let Some(block) = self.reuse(size, stream)
-        {
-            return Ok(block);
-        }
-        self.sweep();
-        let allocation = loop {
-            match self.pool()?.allocate(size) {
-                Err(error) if error.kind() == ErrorKind::OutOfMemory => self.reclaim(error)?,
-                outcome => break outcome?,
+    fn take_slowly(&self, size: usize, requester: Requester) -> Result<OwnedBlock> {
+        loop {
+            // Work may have finished without anybody having looked.
+            let busy = self.bins.lock().oldest_for(size).map(unfinished);
+            self.have_stopped(&busy.unwrap_or_default());
+            let mut bins = self.bins.lock();
+            let reused = bins.take(size, requester);
+            if let Some(block) = reused.or_else(|| bins.take_pending(size, requester)) {
+                return Ok(block);
             }
-        };
-        self.known_free.store(0, Ordering::Relaxed);
-        let mut shelves = self.shelves.lock();
-        shelves.stats.misses += 1;
-        shelves.count_in_use(size);
-        let address = allocation.address();
-        Ok(Block::new(
-            address,
-            size,
-            self.home,
-            Backing::Pool(allocation),
-        ))
+            drop(bins);
+            self.sweep(LOOKS_PER_DROP);
+            if let Some(excess) = self.excess_of(requester) {
+                self.context.wait_for_all(&excess, Deadline::NEVER)?;
+                self.sweep(usize::MAX);
+                continue;
+            }
+            let freed = self.freed.load(Ordering::Acquire);
+            match self.pool()?.allocate(size) {
+                Ok(allocation) => return Ok(self.adopt(allocation)),
+                Err(error) if error.kind() == ErrorKind::OutOfMemory => {
+                    self.reclaim(error, freed)?
+                }
+                Err(error) => return Err(error),
+            }
+        }
     }
 
-    /// Frees something, waiting for work if need be, or returns `shortage`.
-    fn reclaim(&self, shortage: Error) -> Result<()> {
-        if self.trim()? > 0 {
+    fn adopt(&self, allocation: hsa::Allocation) -> OwnedBlock {
+        let (address, size) = (allocation.address(), allocation.len());
+        self.known_free.store(0, Ordering::Relaxed);
+        if self.bins.lock().count_miss(size) {
+            self.needs_sweep.store(true, Ordering::Relaxed);
+            self.context.start_ticking();
+        }
+        Block::new(address, size, self.home, Backing::Pool(allocation))
+    }
+
+    /// The work that the requester has to wait for, because too much of what it dropped is in use.
+    fn excess_of(&self, requester: Requester) -> Option<Vec<SyncPoint>> {
+        let mut bins = self.bins.lock();
+        if bins.stats.awaiting_release <= self.pending_limit
+            || requester == Requester::Runtime
+            || !may_wait()
+        {
+            return None;
+        }
+        let pending = bins.pending_free.iter_mut();
+        let mut own = pending.filter(|block| block.is_pooled && block.requester == requester);
+        let oldest = own.next()?;
+        own.nth(FREE_PENDING - 1).map(|_| unfinished(oldest))
+    }
+
+    /// Makes it worth trying again after `shortage`, or returns that. `freed` is the count of freed
+    /// blocks from before the attempt, since another thread may have freed some meanwhile.
+    fn reclaim(&self, shortage: Error, freed: u64) -> Result<()> {
+        self.trim()?;
+        let freeing = self.freeing.lock();
+        let mut bins = self.bins.lock();
+        let stats = bins.stats;
+        if self.freed.load(Ordering::Acquire) != freed || stats.cached > 0 {
             return Ok(());
         }
-        let busy = (self.shelves.lock().doomed.front()).map(|block| block.unfinished());
+        let pending = bins.pending_free.iter_mut().find(|block| block.is_pooled);
+        let busy = pending.map(unfinished).filter(|_| may_wait());
+        drop((bins, freeing));
         match busy {
-            Some(Some(point)) => point.wait(Until::Stopped, Deadline::NEVER),
-            Some(None) => Ok(()),
-            None => {
-                let in_use = self.stats().in_use;
-                Err(shortage.note(format_args!(
-                    "this process's buffers hold {in_use} bytes of it"
-                )))
-            }
+            Some(busy) => self.context.wait_for_all(&busy, Deadline::NEVER),
+            None => Err(shortage.note(format_args!(
+                "this process's buffers hold {} bytes of it",
+                stats.in_use + stats.awaiting_release
+            ))),
         }
     }
 
@@ -160,164 +211,99 @@ impl Cache {
         })
     }
 
-    /// Takes a block back, ours or not. It never waits.
+    /// Takes a block back, ours or not. It never waits for the GPU.
     #[inline]
     pub(crate) fn give_back(&self, block: OwnedBlock) {
-        let mut shelves = self.shelves.lock();
-        let pooled = matches!(block.backing, Backing::Pool(_));
-        if pooled {
-            shelves.stats.in_use -= block.size;
-        }
-        if pooled && block.size <= self.limit {
-            shelves.evict(self.limit - block.size);
-            shelves.stats.cached += block.size;
-            shelves.put(block);
-        } else {
-            shelves.doom(block);
-        }
-        if !shelves.doomed.is_empty() {
-            self.has_doomed.store(true, Ordering::Relaxed);
-            drop(shelves);
-            self.sweep();
+        let must_free = self.bins.lock().put(block);
+        if must_free {
+            self.sweep_after_drop();
         }
     }
 
-    /// Frees the blocks over the limit that have become idle, oldest first.
-    pub(crate) fn sweep(&self) {
-        if self.has_doomed.load(Ordering::Relaxed)
-            && let Err(error) = self.release_doomed(true)
-        {
+    #[cold]
+    fn sweep_after_drop(&self) {
+        if self.sweep(LOOKS_PER_DROP) {
+            self.context.start_ticking();
+        }
+    }
+
+    /// Frees the blocks over the limit that have become idle, until it has met `most_busy` that
+    /// have not. Returns whether another sweep is needed.
+    fn sweep(&self, most_busy: usize) -> bool {
+        if let Err(error) = self.free_pending(most_busy) {
             tracing::warn!(%error, "memory could not be freed");
         }
+        self.needs_sweep.load(Ordering::Relaxed)
     }
 
     /// Frees every idle block and returns their size. Busy ones follow when they become idle.
     pub(crate) fn trim(&self) -> Result<usize> {
-        let mut shelves = self.shelves.lock();
-        shelves.evict(0);
-        shelves.by_size.clear();
-        drop(shelves);
-        self.release_doomed(false)
+        self.bins.lock().evict_all();
+        let freed = self.free_pending(usize::MAX);
+        if self.needs_sweep.load(Ordering::Relaxed) {
+            self.context.start_ticking();
+        }
+        freed
     }
 
-    fn release_doomed(&self, stop_at_busy: bool) -> Result<usize> {
-        let (mut freed, mut outcomes) = (0, Vec::new());
-        let count = self.shelves.lock().doomed.len();
-        // Looking at the hardware can run tools' callbacks, so no lock is held meanwhile.
-        for _ in 0..count {
-            let Some(block) = self.shelves.lock().doomed.pop_front() else {
+    fn free_pending(&self, most_busy: usize) -> Result<usize> {
+        let _freeing = self.freeing.lock();
+        let (mut freed, mut outcomes, mut busy) = (0, Vec::new(), 0);
+        let mut bins = self.bins.lock();
+        let is_aging = bins.age();
+        for _ in 0..bins.pending_free.len() {
+            let Some(mut block) = bins.pending_free.pop_front() else {
                 break;
             };
-            if !block.is_idle() {
-                self.shelves.lock().doomed.push_back(block);
-                if stop_at_busy {
+            drop(bins);
+            if self.have_stopped(&unfinished(&mut block)) {
+                let size = block.size;
+                if let Some(Backing::Pool(allocation)) = Block::into_backing(block) {
+                    outcomes.push(allocation.close());
+                    self.freed.fetch_add(1, Ordering::Release);
+                    self.bins.lock().stats.awaiting_release -= size;
+                    freed += size;
+                }
+                bins = self.bins.lock();
+            } else {
+                bins = self.bins.lock();
+                bins.pending_free.push_back(block);
+                busy += 1;
+                if busy == most_busy {
                     break;
                 }
-            } else if let Block {
-                backing: Backing::Pool(allocation),
-                size,
-                ..
-            } = OwnedBlock::into_inner(block)
-            {
-                self.shelves.lock().stats.awaiting_release -= size;
-                freed += size;
-                outcomes.push(allocation.close());
             }
         }
-        let shelves = self.shelves.lock();
-        (self.has_doomed).store(!shelves.doomed.is_empty(), Ordering::Relaxed);
+        let is_needed = is_aging || !bins.pending_free.is_empty();
+        self.needs_sweep.store(is_needed, Ordering::Relaxed);
         Error::all(outcomes).map(|()| freed)
     }
+
+    /// Whether all this work has stopped. If not, a later look will be able to tell.
+    fn have_stopped(&self, points: &[SyncPoint]) -> bool {
+        let running = points.iter().filter(|point| !point.poll());
+        let running = running.inspect(|point| {
+            if self.context.is_healthy() {
+                // The next look tries again.
+                _ = point.checkpoint();
+            }
+        });
+        running.count() == 0
+    }
+}
+
+fn unfinished(block: &mut OwnedBlock) -> Vec<SyncPoint> {
+    latest_unfinished(block.tracker.get_mut(), false).into_vec()
 }
 
 impl Drop for Cache {
     fn drop(&mut self) {
-        let shelves = self.shelves.get_mut();
-        shelves.evict(0);
-        for block in shelves.doomed.drain(..) {
-            if block.unfinished().is_some() {
+        let bins = self.bins.get_mut();
+        bins.evict_all();
+        for mut block in bins.pending_free.drain(..) {
+            if !unfinished(&mut block).is_empty() {
                 (self.gpu.runtime()).keep(block, "GPU work that never finished may still use it");
             }
         }
-    }
-}
-
-impl Shelves {
-    /// The index of the shelf for `size`, or else of the next larger one.
-    #[inline]
-    fn find(&self, size: usize) -> Result<usize, usize> {
-        self.by_size.binary_search_by_key(&size, |shelf| shelf.0)
-    }
-
-    /// The smallest block that `stream` may have, if it wastes no more than a fifth.
-    #[inline]
-    fn take(&mut self, size: usize, stream: Option<&Arc<Timeline>>) -> Option<OwnedBlock> {
-        let (Ok(first) | Err(first)) = self.find(size);
-        for (shelved, shelf) in &mut self.by_size[first..] {
-            if *shelved - size > size / 4 {
-                break;
-            }
-            let is_free = |block: &mut OwnedBlock| block.uses.get_mut().hand_over(stream, *shelved);
-            // The newest are likeliest to be this stream's, the oldest to be idle.
-            if let Some(newest) = shelf.pop_if(is_free) {
-                return Some(newest);
-            }
-            let newer = (0..shelf.len()).rev().take(CANDIDATES).skip(1);
-            let oldest = 0..shelf.len().saturating_sub(CANDIDATES).min(1);
-            if let Some(index) = newer
-                .chain(oldest)
-                .find(|&index| is_free(&mut shelf[index]))
-            {
-                return Some(shelf.remove(index));
-            }
-        }
-        None
-    }
-
-    #[inline]
-    fn put(&mut self, block: OwnedBlock) {
-        match self.find(block.size) {
-            Ok(index) => self.by_size[index].1.push(block),
-            Err(_) => self.add_shelf(block),
-        }
-    }
-
-    #[cold]
-    fn add_shelf(&mut self, block: OwnedBlock) {
-        if self.by_size.len() >= MANY_SHELVES {
-            self.by_size.retain(|(_, shelf)| !shelf.is_empty());
-        }
-        let (Ok(index) | Err(index)) = self.find(block.size);
-        self.by_size.insert(index, (block.size, vec![block]));
-    }
-
-    #[inline]
-    fn count_in_use(&mut self, size: usize) {
-        self.stats.in_use += size;
-        self.stats.peak_in_use = self.stats.peak_in_use.max(self.stats.in_use);
-    }
-
-    /// Dooms blocks, largest first, until at most `keep` bytes are cached.
-    #[inline]
-    fn evict(&mut self, keep: usize) {
-        while self.stats.cached > keep
-            && let Some((_, largest)) = self.by_size.last_mut()
-        {
-            match largest.pop() {
-                Some(block) => {
-                    self.stats.cached -= block.size;
-                    self.doom(block);
-                }
-                None => drop(self.by_size.pop()),
-            }
-        }
-    }
-
-    #[cold]
-    fn doom(&mut self, block: OwnedBlock) {
-        if matches!(block.backing, Backing::Pool(_)) {
-            self.stats.awaiting_release += block.size;
-        }
-        self.doomed.push_back(block);
     }
 }

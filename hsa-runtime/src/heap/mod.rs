@@ -1,11 +1,11 @@
-//! Untyped memory: blocks, the work that uses them, and the caches that recycle them.
+//! Untyped memory: blocks, and the caches that recycle them.
 
+mod bins;
 mod block;
 mod cache;
-mod streak;
-mod uses;
+mod exposure;
 
-pub(crate) use block::{Backing, Block, Home, OwnedBlock};
-pub(crate) use cache::Cache;
-pub use cache::MemoryStats;
-pub(crate) use uses::Access;
+pub use bins::MemoryStats;
+pub(crate) use block::{Backing, Block, Home, OwnedBlock, Requester};
+pub(crate) use cache::Caches;
+pub(crate) use exposure::Exposures;

@@ -11,9 +11,8 @@ use super::params::{Shape, Shapes};
 use super::types::Typed;
 use super::visit::{Sink, Visit};
 use super::{Local, signature};
-use crate::heap::Access;
-use crate::memory::View;
-use crate::{DevicePtr, Slice, SliceMut};
+use crate::memory::{DevicePtr, Slice, SliceMut, View};
+use crate::order::Access;
 
 /// The signature of a kernel that is launched with [`Arguments`].
 #[derive(Debug)]
@@ -164,7 +163,7 @@ impl Visit<Untyped> for &Arguments<'_> {
         }
     }
 
-    fn visit<S: Sink>(&self, sink: &mut S) -> Result<(), S::Error> {
+    fn visit<'s, S: Sink<'s>>(&'s self, sink: &mut S) -> Result<(), S::Error> {
         for (view, access) in &self.views {
             sink.uses(view, *access)?;
         }

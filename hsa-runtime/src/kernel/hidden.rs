@@ -19,12 +19,12 @@ const TABLE_SIZE: usize = 64;
 const V5_GRID_DIMS: usize = 64;
 
 /// The addresses among the hidden arguments, which depend on the hardware queue.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct QueueAddresses {
-    pub(crate) printf: u64,
-    pub(crate) hostcall: u64,
-    pub(crate) heap: u64,
-    pub(crate) queue: u64,
+#[derive(Clone, Copy)]
+pub(super) struct QueueAddresses {
+    pub(super) printf: u64,
+    pub(super) hostcall: u64,
+    pub(super) heap: u64,
+    pub(super) queue: u64,
 }
 
 /// Where a kernel wants which values.
@@ -96,28 +96,40 @@ impl HiddenLayout {
         self.runs.iter().any(|run| run.from + run.len > PRINTF)
     }
 
-    /// Fills them into a zeroed block. The grid has passed its checks, so its numbers fit.
+    /// Fills all but the addresses into a zeroed block. The grid has passed its checks, so its numbers fit.
     #[inline(always)]
-    pub(super) fn write(&self, block: &mut [u8], grid: &Grid, lds: u32, queue: QueueAddresses) {
+    pub(super) fn write(&self, block: &mut [u8], grid: &Grid, lds: u32) {
         if let Some(start) = self.geometry {
             let block = &mut block[start..][..V5_GRID_DIMS + 2];
             write_geometry(block, grid, V5_GRID_DIMS);
         }
         if !self.runs.is_empty() {
-            self.write_runs(block, *grid, lds, queue);
+            self.write_runs(block, *grid, lds);
         }
     }
 
-    fn write_runs(&self, block: &mut [u8], grid: Grid, lds: u32, queue: QueueAddresses) {
+    fn write_runs(&self, block: &mut [u8], grid: Grid, lds: u32) {
         let mut table = [0; TABLE_SIZE];
         write_geometry(&mut table, &grid, GRID_DIMS);
         put(&mut table, DYNAMIC_LDS, lds.to_le_bytes());
+        self.copy_runs(block, &table, 0);
+    }
+
+    /// Adds the addresses to a block that has the rest.
+    pub(super) fn write_addresses(&self, block: &mut [u8], queue: QueueAddresses) {
+        let mut table = [0; TABLE_SIZE];
         put(&mut table, PRINTF, queue.printf.to_le_bytes());
         put(&mut table, HOSTCALL, queue.hostcall.to_le_bytes());
         put(&mut table, HEAP, queue.heap.to_le_bytes());
         put(&mut table, QUEUE, queue.queue.to_le_bytes());
+        self.copy_runs(block, &table, PRINTF);
+    }
+
+    /// Copies what the kernel wants of the table, from the byte `first` on.
+    fn copy_runs(&self, block: &mut [u8], table: &[u8; TABLE_SIZE], first: usize) {
         for &Run { from, to, len } in &self.runs {
-            block[to..to + len].copy_from_slice(&table[from..from + len]);
+            let skip = first.saturating_sub(from).min(len);
+            block[to + skip..to + len].copy_from_slice(&table[from + skip..from + len]);
         }
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use hsa::{Executable, Result};
 use hsa_object::CodeObject;
 
-use crate::Device;
+use crate::device::Device;
 use crate::services::Attachment;
 use crate::tool::{self, ModuleGuard};
 
@@ -26,7 +26,7 @@ struct Registration {
 
 impl Image {
     pub(crate) fn load(device: &Device, object: &CodeObject) -> Result<Arc<Self>> {
-        let executable = Executable::load(device.agent(), object)?;
+        let executable = device.with_memory(|| Executable::load(device.agent(), object))?;
         let code = executable.load_range()?;
         let attachment = Attachment::new(&executable, object);
         Ok(Arc::new(Self {
@@ -52,8 +52,8 @@ impl Image {
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        match self.device.check_process() {
-            Ok(()) => self.device.channels().forget_kernels(&self.code),
+        match self.device.context().check_process() {
+            Ok(()) => self.device.queues().forget_kernels(&self.code),
             Err(_) => std::mem::forget(self.tools.take()),
         }
     }

@@ -15,7 +15,6 @@ use std::marker::PhantomData;
 
 pub use arguments::{Arguments, Untyped};
 pub use grid::{Extent, Grid, Groups, Items};
-pub(crate) use hidden::QueueAddresses;
 use hsa::Result;
 pub(crate) use image::Image;
 pub use params::{
@@ -25,7 +24,7 @@ pub use params::{
 pub(crate) use plan::Plan;
 pub(crate) use visit::{Sink, Visit};
 
-use crate::Device;
+use crate::device::Device;
 
 /// A kernel whose parameters `P` have been checked against its metadata, from
 /// [`Module::kernel`](crate::Module::kernel). It keeps its module loaded.

@@ -7,9 +7,8 @@ use hsa::Result;
 
 use super::types::Typed;
 use super::visit::{Sink, Visit};
-use crate::heap::Access;
-use crate::memory::View;
-use crate::{Buffer, DevicePtr, HostBuffer, Slice, SliceMut};
+use crate::memory::{Buffer, DevicePtr, HostBuffer, Slice, SliceMut, View};
+use crate::order::Access;
 
 pub(super) use sealed::{Shape, Shapes};
 
@@ -38,7 +37,7 @@ pub(super) mod sealed {
     }
 
     pub trait Put<P> {
-        fn put<S: Sink>(&self, sink: &mut S) -> Result<(), S::Error>;
+        fn put<'s, S: Sink<'s>>(&'s self, sink: &mut S) -> Result<(), S::Error>;
     }
 
     pub trait Readable<T> {
@@ -81,7 +80,7 @@ impl<T: Pod> Shaped for T {
 
 impl<T: Pod> Put<T> for T {
     #[inline]
-    fn put<S: Sink>(&self, sink: &mut S) -> Result<(), S::Error> {
+    fn put<'s, S: Sink<'s>>(&'s self, sink: &mut S) -> Result<(), S::Error> {
         sink.value(bytemuck::bytes_of(self))
     }
 }
@@ -92,7 +91,7 @@ impl Shaped for DevicePtr {
 
 impl Put<DevicePtr> for DevicePtr {
     #[inline]
-    fn put<S: Sink>(&self, sink: &mut S) -> Result<(), S::Error> {
+    fn put<'s, S: Sink<'s>>(&'s self, sink: &mut S) -> Result<(), S::Error> {
         sink.untracked();
         sink.value(&self.address().to_le_bytes())
     }
@@ -109,7 +108,7 @@ impl Shaped for Bool {
 
 impl Put<Bool> for bool {
     #[inline]
-    fn put<S: Sink>(&self, sink: &mut S) -> Result<(), S::Error> {
+    fn put<'s, S: Sink<'s>>(&'s self, sink: &mut S) -> Result<(), S::Error> {
         sink.value(&[u8::from(*self)])
     }
 }
@@ -130,7 +129,7 @@ impl Shaped for Local {
 }
 
 impl Put<Local> for Local {
-    fn put<S: Sink>(&self, sink: &mut S) -> Result<(), S::Error> {
+    fn put<'s, S: Sink<'s>>(&'s self, sink: &mut S) -> Result<(), S::Error> {
         sink.local(self.0)
     }
 }
@@ -150,7 +149,7 @@ impl<P: Shaped> Shaped for Reinterpret<P> {
 
 impl<P, A: Put<P>> Put<Reinterpret<P>> for A {
     #[inline(always)]
-    fn put<S: Sink>(&self, sink: &mut S) -> Result<(), S::Error> {
+    fn put<'s, S: Sink<'s>>(&'s self, sink: &mut S) -> Result<(), S::Error> {
         Put::<P>::put(self, sink)
     }
 }
@@ -168,7 +167,7 @@ macro_rules! buffer_params {
 
         impl<T: Pod, V: $bound<T>> Put<$param<T>> for V {
             #[inline(always)]
-            fn put<S: Sink>(&self, sink: &mut S) -> Result<(), S::Error> {
+            fn put<'s, S: Sink<'s>>(&'s self, sink: &mut S) -> Result<(), S::Error> {
                 let view = self.view();
                 sink.uses(&view, Access::$access)?;
                 sink.value(&view.address().to_le_bytes())?;
@@ -237,7 +236,7 @@ macro_rules! tuples {
         impl<$($param, $arg: Put<$param>),*> Visit<($($param,)*)> for ($($arg,)*) {
             #[inline(always)]
             #[allow(non_snake_case)]
-            fn visit<S: Sink>(&self, _sink: &mut S) -> Result<(), S::Error> {
+            fn visit<'s, S: Sink<'s>>(&'s self, _sink: &mut S) -> Result<(), S::Error> {
                 let ($($arg,)*) = self;
                 $(Put::<$param>::put($arg, _sink)?;)*
                 Ok(())

@@ -10,8 +10,9 @@ use super::params::Shape;
 use super::signature::{self, Slot};
 use super::visit::{Sink, Visit};
 use super::{Grid, Image};
-use crate::Device;
-use crate::schedule::{KERNARG_ALIGN, MAX_KERNARG_SIZE, Owner};
+use crate::device::Device;
+use crate::queue::{Binder, KERNARG_ALIGN, MAX_KERNARG_SIZE, Owner};
+use crate::services::{Binding, QueueKey};
 
 /// The most scratch that one wave can have.
 const MAX_WAVE_SCRATCH: usize = 8_387_584;
@@ -32,6 +33,8 @@ pub(crate) struct Entry {
     /// The size and alignment of the argument block.
     pub(crate) kernarg: (usize, usize),
     pub(crate) needs_services: bool,
+    /// Its argument block has to be completed for one hardware queue.
+    pub(crate) needs_binding: bool,
     slots: Box<[Slot]>,
     hidden: HiddenLayout,
     max_group_size: u64,
@@ -97,11 +100,13 @@ impl Plan {
         }
         let object = image.executable.kernel(metadata.symbol())?.object();
         let waves = u64::from(agent.compute_units()? * agent.max_waves_per_compute_unit()?);
-        let config = &device.hub().config;
+        let config = &device.context().config;
         let (stack, queues) = (config.stack_size, config.queues as u64);
-        device.channels().name_kernel(object, name.clone());
+        device.queues().name_kernel(object, name.clone());
+        let needs_services = image.attachment.needs(metadata);
         let entry = Entry {
-            needs_services: image.attachment.needs(metadata),
+            needs_services,
+            needs_binding: needs_services || hidden.depends_on_queue(),
             kernarg: (size.max(KERNARG_ALIGN), align),
             slots: slots.into(),
             max_group_size: agent
@@ -166,11 +171,6 @@ impl Plan {
         (u64::from(self.scratch) * self.entry.resident_items).min(self.entry.scratch_limit)
     }
 
-    /// Whether its argument block is valid on one hardware queue only.
-    pub(crate) fn depends_on_queue(&self) -> bool {
-        self.entry.needs_services || self.entry.hidden.depends_on_queue()
-    }
-
     /// Checks everything about a launch that its types do not.
     #[inline(always)]
     pub(crate) fn check<P>(
@@ -195,7 +195,6 @@ impl Plan {
         block: &mut [u8],
         grid: &Grid,
         args: &impl Visit<P>,
-        queue: QueueAddresses,
     ) -> Result<Dispatch> {
         let entry = &*self.entry;
         block.fill(0);
@@ -208,15 +207,29 @@ impl Plan {
         };
         args.visit(&mut writer)?;
         let Writer { block, lds, .. } = writer;
-        entry
-            .hidden
-            .write(block, grid, lds - entry.static_lds, queue);
+        entry.hidden.write(block, grid, lds - entry.static_lds);
         Ok(Dispatch::new(entry.object)
             .grid_items(grid.items.map(|items| items as u32))
             .group_size(grid.group_size.map(|size| size as u16))
             .dimensions(grid.dimensions)
             .lds(lds)
             .scratch(self.scratch))
+    }
+}
+
+impl Binder for Entry {
+    fn bind(&self, arguments: &mut [u8], queue: QueueKey, address: u64) -> Result<Option<Binding>> {
+        let services = &self.device.queues().services;
+        let bind = || services.bind(&self.image.attachment, &self.metadata, queue);
+        let binding = self.needs_services.then(bind).transpose()?;
+        let addresses = QueueAddresses {
+            printf: binding.as_ref().map_or(0, |it| it.printf),
+            hostcall: binding.as_ref().map_or(0, |it| it.hostcall),
+            heap: binding.as_ref().map_or(0, |it| it.heap),
+            queue: address,
+        };
+        self.hidden.write_addresses(arguments, addresses);
+        Ok(binding)
     }
 }
 
@@ -317,7 +330,7 @@ struct Writer<'a> {
     lds: u32,
 }
 
-impl Sink for Writer<'_> {
+impl Sink<'_> for Writer<'_> {
     type Error = Error;
 
     #[inline]

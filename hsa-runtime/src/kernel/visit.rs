@@ -3,11 +3,11 @@
 use hsa::Result;
 use hsa_object::Kernel;
 
-use crate::heap::Access;
 use crate::memory::View;
+use crate::order::Access;
 
 /// Receives arguments in order. A pass overrides what concerns it.
-pub trait Sink {
+pub trait Sink<'a> {
     type Error;
 
     /// The bytes of the next slot.
@@ -28,7 +28,7 @@ pub trait Sink {
 
     /// The kernel touches `view`.
     #[inline]
-    fn uses(&mut self, _view: &View<'_>, _access: Access) -> Result<(), Self::Error> {
+    fn uses(&mut self, _view: &View<'a>, _access: Access) -> Result<(), Self::Error> {
         Ok(())
     }
 
@@ -45,5 +45,5 @@ pub trait Visit<P> {
         Ok(())
     }
 
-    fn visit<S: Sink>(&self, sink: &mut S) -> Result<(), S::Error>;
+    fn visit<'s, S: Sink<'s>>(&'s self, sink: &mut S) -> Result<(), S::Error>;
 }

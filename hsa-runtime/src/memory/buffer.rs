@@ -7,7 +7,7 @@ use hsa::Result;
 
 use super::slice::impl_views;
 use super::{Lease, Slice, SliceMut, View};
-use crate::Device;
+use crate::device::Device;
 
 /// Elements in a GPU's coarse-grained memory, made by [`Stream::upload`](crate::Stream::upload),
 /// [`zeros`](crate::Stream::zeros) or [`alloc`](crate::Stream::alloc).
@@ -48,9 +48,13 @@ impl<T: Pod> Buffer<T> {
 
     /// Its address, for MPI, HIP or a table of pointers. It is stable until the buffer is dropped.
     ///
-    /// Uses through the address are not tracked: call [`synchronize`](Self::synchronize) before
-    /// another library uses it, and let that library finish before the next work or the drop.
-    /// From now on kernels that take the buffer get fences at system scope.
+    /// It works in a kernel on every open GPU that has a path to the memory. Uses through it are not
+    /// tracked: order them with streams and events, call [`synchronize`](Self::synchronize) before
+    /// another library uses it, and let that library finish before the next work or the drop. Our
+    /// own kernels need no such care: after the drop the memory is not reused until all work that
+    /// was submitted before it has stopped.
+    ///
+    /// While the buffer lives, every kernel acquires at system scope, since any may read it.
     pub fn as_ptr(&self) -> DevicePtr {
         Slice::from(self).as_ptr()
     }

@@ -4,7 +4,7 @@ use bytemuck::Pod;
 use hsa::{Error, ErrorKind, PointerInfo, Result};
 
 use super::{Buffer, DevicePtr, HostBuffer, Lease, byte_size};
-use crate::Device;
+use crate::device::Device;
 use crate::heap::{Backing, Block, Home, OwnedBlock};
 
 impl<T: Pod> Buffer<T> {
@@ -87,7 +87,7 @@ fn look_up<T>(device: &Device, address: u64, size: usize) -> Result<Option<Point
             "it is not aligned for the element type",
         ));
     }
-    let Some(info) = device.hub().runtime.pointer_info(address)? else {
+    let Some(info) = device.context().runtime.pointer_info(address)? else {
         return Ok(None);
     };
     let holds = |base: u64| {

@@ -9,8 +9,9 @@ use hsa::{Error, ErrorKind, LockedVec, Result};
 
 use super::slice::impl_views;
 use super::{Lease, Slice, SliceMut, View, byte_size};
-use crate::Device;
-use crate::heap::{Backing, Block, Home};
+use crate::device::Device;
+use crate::heap::{Backing, Block, Home, Requester};
+use crate::queue::{Context, Deadline};
 
 /// Elements in page-locked host memory. Copies to and from it need no staging, and kernels can
 /// take it like a [`Buffer`](crate::Buffer).
@@ -81,7 +82,7 @@ impl Device {
     #[track_caller]
     #[doc(alias = "hipHostRegister")]
     pub fn pin<T: Pod + Send + Sync>(&self, elements: Vec<T>) -> Result<HostBuffer<T>> {
-        self.hub().check()?;
+        self.context().check()?;
         let (len, size) = (elements.len(), size_of_val(&*elements));
         if size == 0 {
             return self.pinned(len);
@@ -94,6 +95,7 @@ impl Device {
             owner: Box::new(locked),
         };
         let block = Block::new(address, size, Home::Pinned, backing);
+        self.context().note_external_write();
         // SAFETY: the block owns these `len` elements.
         Ok(unsafe { HostBuffer::new(Lease::new(self, Some(block)), host as usize, len) })
     }
@@ -114,7 +116,7 @@ impl<T: Pod> HostBuffer<T> {
 
     /// Takes over idle memory from a host pool, which the host reaches at the GPUs' address.
     pub(crate) fn pooled(device: &Device, home: Home, len: usize) -> Result<Self> {
-        let lease = Lease::take(device, home, byte_size::<T>(len)?, None)?;
+        let lease = Lease::take(device, home, byte_size::<T>(len)?)?;
         Ok(Self::from_pool(lease, len))
     }
 
@@ -127,7 +129,7 @@ impl<T: Pod> HostBuffer<T> {
 
     #[track_caller]
     fn zeroed(device: &Device, home: Home, len: usize) -> Result<Self> {
-        let lease = Lease::allocate(device, home, byte_size::<T>(len)?, None)?;
+        let lease = Lease::allocate(device, home, byte_size::<T>(len)?, Requester::Host, None)?;
         let mut buffer = Self::from_pool(lease, len);
         bytemuck::fill_zeroes(&mut buffer.write()?);
         Ok(buffer)
@@ -137,27 +139,30 @@ impl<T: Pod> HostBuffer<T> {
     ///
     /// # Errors
     ///
-    /// Fails if that work has failed, until a copy, a fill or an [`Out`](crate::Out) parameter has
-    /// overwritten what it wrote.
+    /// Fails if that work has failed, until a copy, a fill, an [`Out`](crate::Out) parameter or
+    /// [`write`](Self::write) has overwritten what it wrote.
     pub fn read(&self) -> Result<ReadGuard<'_, T>> {
-        self.lend(false).map(|()| ReadGuard(self))
+        self.lend(Block::lend_for_reading)?;
+        Ok(ReadGuard(self))
     }
 
-    /// Waits for all work on it, and lends the elements to the host. Fails like
-    /// [`read`](Self::read).
+    /// Waits for all work on it, and lends the elements to the host. Those that failed work wrote
+    /// have unspecified values, and count as overwritten from now on.
     pub fn write(&mut self) -> Result<WriteGuard<'_, T>> {
-        self.lend(true)?;
+        self.lend(Block::lend_for_writing)?;
         Ok(WriteGuard(self))
     }
 
-    fn lend(&self, write: bool) -> Result<()> {
-        self.device().check_process()?;
-        (self.lease.block()).map_or(Ok(()), |block| block.lend_to_host(write))
+    fn lend(&self, how: fn(&Block, &Context) -> Result<()>) -> Result<()> {
+        let context = self.device().context();
+        context.check_process()?;
+        self.lease.block().map_or(Ok(()), |it| how(it, context))
     }
 
-    fn take_back(&self, write: bool) {
-        if let (Ok(()), Some(block)) = (self.device().check_process(), self.lease.block()) {
-            block.return_from_host(write);
+    fn take_back(&self) {
+        let context = self.device().context();
+        if let (Ok(()), Some(block)) = (context.check_process(), self.lease.block()) {
+            block.return_from_host(context);
         }
     }
 
@@ -168,24 +173,29 @@ impl<T: Pod> HostBuffer<T> {
         let lease = &mut self.lease;
         if lease.is_unique()
             && (lease.block()).is_some_and(|block| block.is_owned_by::<LockedVec<T>>())
+            && wait_until_unused(lease).is_ok()
+            && let Some(Ok(locked)) = lease.take_owner().map(|owner| owner.downcast())
         {
-            lease.synchronize()?;
-            if let Some(Ok(locked)) = lease.take_owner().map(|owner| owner.downcast()) {
-                return LockedVec::into_vec(*locked);
-            }
+            return LockedVec::into_vec(*locked);
         }
+        // After a memory fault, work that only read it may never be known to have stopped.
         Ok(self.read()?.to_vec())
     }
 
     /// The host's address of the first element. What [`Buffer::as_ptr`](crate::Buffer::as_ptr)
     /// says holds here too.
     pub fn as_ptr(&self) -> *mut T {
+        self.lease.expose();
+        self.first()
+    }
+
+    fn first(&self) -> *mut T {
         self.host as *mut T
     }
 
     fn as_atomics<A>(&mut self) -> Result<&[A]> {
         const { assert!(size_of::<A>() == size_of::<T>() && align_of::<A>() == align_of::<T>()) };
-        self.device().check_process()?;
+        self.device().context().check_process()?;
         if (self.lease.block()).is_some_and(|block| block.home != Home::FineGrained) {
             let reason = "GPUs may cache it, so the host would not see a running kernel's writes";
             let error = Error::new(ErrorKind::InvalidArgument, "share a host buffer", reason);
@@ -211,6 +221,16 @@ impl HostBuffer<u64> {
     }
 }
 
+/// Waits for all work that may use the lease, through its address too.
+fn wait_until_unused(lease: &Lease) -> Result<()> {
+    lease.synchronize()?;
+    let context = lease.device.context();
+    if lease.block().is_some_and(Block::is_exposed) {
+        context.wait_for_all(&context.tails(), Deadline::NEVER)?;
+    }
+    Ok(())
+}
+
 /// The elements of a [`HostBuffer`], to read. Work that would write them is refused meanwhile.
 #[derive(Debug)]
 pub struct ReadGuard<'a, T: Pod>(&'a HostBuffer<T>);
@@ -224,7 +244,7 @@ impl<T: Pod> Deref for ReadGuard<'_, T> {
 
     fn deref(&self) -> &[T] {
         // SAFETY: the block is lent to the host, so no work writes it until the guard is dropped.
-        unsafe { std::slice::from_raw_parts(self.0.as_ptr(), self.0.len) }
+        unsafe { std::slice::from_raw_parts(self.0.first(), self.0.len) }
     }
 }
 
@@ -233,7 +253,7 @@ impl<T: Pod> Deref for WriteGuard<'_, T> {
 
     fn deref(&self) -> &[T] {
         // SAFETY: as in `deref_mut`.
-        unsafe { std::slice::from_raw_parts(self.0.as_ptr(), self.0.len) }
+        unsafe { std::slice::from_raw_parts(self.0.first(), self.0.len) }
     }
 }
 
@@ -241,18 +261,18 @@ impl<T: Pod> DerefMut for WriteGuard<'_, T> {
     fn deref_mut(&mut self) -> &mut [T] {
         // SAFETY: the block is lent to the host, so no work touches it until the guard is dropped,
         // and the guard borrows the buffer exclusively.
-        unsafe { std::slice::from_raw_parts_mut(self.0.as_ptr(), self.0.len) }
+        unsafe { std::slice::from_raw_parts_mut(self.0.first(), self.0.len) }
     }
 }
 
 impl<T: Pod> Drop for ReadGuard<'_, T> {
     fn drop(&mut self) {
-        self.0.take_back(false);
+        self.0.take_back();
     }
 }
 
 impl<T: Pod> Drop for WriteGuard<'_, T> {
     fn drop(&mut self) {
-        self.0.take_back(true);
+        self.0.take_back();
     }
 }

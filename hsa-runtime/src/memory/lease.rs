@@ -2,14 +2,14 @@
 
 use std::ops::Range;
 use std::panic::Location;
-use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use hsa::{Error, ErrorKind, Result};
 
-use crate::Device;
-use crate::heap::{Access, Backing, Block, Home, OwnedBlock};
-use crate::schedule::{Stall, Timeline, Turn};
+use crate::device::Device;
+use crate::heap::{Backing, Block, Home, OwnedBlock, Requester};
+use crate::order::{Access, Locality};
+use crate::queue::Owner;
+use crate::submit::Use;
 use crate::sync::into_last;
 use crate::tool::{self, DataOp, DataOpKind, Place};
 
@@ -24,6 +24,8 @@ pub(crate) struct Lease {
     block: Option<triomphe::Arc<Block>>,
     address: u64,
     pub(crate) device: Device,
+    /// For a global variable, its module.
+    parent: Option<Owner>,
 }
 
 /// A range of bytes of a lease.
@@ -54,45 +56,42 @@ pub(crate) fn byte_size<T>(len: usize) -> Result<usize> {
 
 impl Lease {
     /// Allocates for the runtime's own use.
-    pub(crate) fn take(
-        device: &Device,
-        home: Home,
-        size: usize,
-        stream: Option<&Arc<Timeline>>,
-    ) -> Result<Self> {
-        Self::take_for(None, device, home, size, stream)
+    pub(crate) fn take(device: &Device, home: Home, size: usize) -> Result<Self> {
+        Self::take_for(None, device, home, size, Requester::Runtime)
     }
 
-    #[inline]
+    #[inline(always)]
     fn take_for(
         user: Option<&'static Location<'static>>,
         device: &Device,
         home: Home,
         size: usize,
-        stream: Option<&Arc<Timeline>>,
+        requester: Requester,
     ) -> Result<Self> {
-        device.hub().check()?;
+        device.context().check()?;
         if size == 0 {
             return Ok(Self::new(device, None));
         }
-        let mut block = device.cache(home).take(size, stream)?;
+        let mut block = device.caches().of(home).take(size, requester)?;
         block.announced = user.map(|location| (location, size));
         Ok(Self::new(device, Some(block)))
     }
 
-    /// Allocates for the user, and tells the tools.
+    /// Allocates for the user, and tells the tools, who know the `stream` by that number.
     #[inline]
     #[track_caller]
     pub(crate) fn allocate(
         device: &Device,
         home: Home,
         size: usize,
-        stream: Option<&Arc<Timeline>>,
+        requester: Requester,
+        stream: Option<u64>,
     ) -> Result<Self> {
-        match tool::active() {
-            false => Self::take_for(Some(Location::caller()), device, home, size, stream),
-            true => Self::allocate_observed(Location::caller(), device, home, size, stream),
+        let location = Location::caller();
+        if tool::active() {
+            return Self::allocate_observed(location, device, home, size, requester, stream);
         }
+        Self::take_for(Some(location), device, home, size, requester)
     }
 
     #[cold]
@@ -101,12 +100,13 @@ impl Lease {
         device: &Device,
         home: Home,
         size: usize,
-        stream: Option<&Arc<Timeline>>,
+        requester: Requester,
+        stream: Option<u64>,
     ) -> Result<Self> {
-        let (place, id) = (place(device, home, 0), stream.map(|it| it.id as u64));
-        let op = data_op(DataOpKind::Allocate, device, id, place, size, location);
+        let place = place(device, home, 0);
+        let op = data_op(DataOpKind::Allocate, device, stream, place, size, location);
         let mut span = tool::data_op(op);
-        let outcome = Self::take_for(Some(location), device, home, size, stream);
+        let outcome = Self::take_for(Some(location), device, home, size, requester);
         if let Ok(lease) = &outcome {
             span.allocated(lease.address());
         }
@@ -120,7 +120,15 @@ impl Lease {
             address: block.as_ref().map_or(PAGE as u64, |block| block.address),
             block: block.map(OwnedBlock::shareable),
             device: device.clone(),
+            parent: None,
         }
+    }
+
+    /// A clone that also keeps `parent` alive.
+    pub(crate) fn with_parent(&self, parent: Owner) -> Self {
+        let mut lease = self.clone();
+        lease.parent = Some(parent);
+        lease
     }
 
     #[inline]
@@ -138,34 +146,46 @@ impl Lease {
         self.block.as_ref().is_some_and(triomphe::Arc::is_unique)
     }
 
-    /// Notes that the address is known outside, so that kernels get fences at system scope.
+    /// Notes that the address is known outside, so that any kernel on any GPU may use it.
+    #[inline]
     pub(crate) fn expose(&self) {
-        if let Some(block) = self.block() {
-            block.exposed.store(true, Ordering::Relaxed);
+        let context = self.device.context();
+        if let Some(block) = self.block().filter(|block| !block.is_exposed())
+            && context.check_process().is_ok()
+        {
+            self.device.exposures().expose(block, context);
         }
     }
 
     /// Waits for all work on it. Fails if failed work wrote it.
     pub(crate) fn synchronize(&self) -> Result<()> {
-        self.device.check_process()?;
-        self.block().map_or(Ok(()), Block::synchronize)
+        let context = self.device.context();
+        context.check_process()?;
+        self.block().map_or(Ok(()), |it| it.synchronize(context))
     }
 
     /// Takes out the owner of memory that is not from a pool. The lease must be unique, and all work
     /// on it must have finished.
     pub(crate) fn take_owner(&mut self) -> Option<Box<dyn std::any::Any + Send + Sync>> {
-        let block = (self.block).take_if(|block| matches!(block.backing, Backing::Other { .. }))?;
-        match OwnedBlock::into_inner(into_last(block)?).backing {
+        let mut block = into_last(self.block.take()?)?;
+        self.conceal(&mut block);
+        match Block::into_backing(block)? {
             Backing::Other { owner, .. } => Some(owner),
             Backing::Pool(_) => None,
         }
     }
 
-    /// Ends the loan while tools listen, or after a fault or a fork.
+    fn conceal(&self, block: &mut Block) {
+        if block.is_exposed() {
+            (self.device.exposures()).conceal(block, self.device.context());
+        }
+    }
+
+    /// Ends the loan of an exposed block, while tools listen, or after a fault or a fork.
     #[cold]
-    fn end_with_care(&self, block: OwnedBlock) {
-        let device = &self.device;
-        if device.check_process().is_err() {
+    fn end_with_care(&self, mut block: OwnedBlock) {
+        let (device, context) = (&self.device, self.device.context());
+        if context.check_process().is_err() {
             return std::mem::forget(block);
         }
         let announced = block.announced.filter(|_| tool::active());
@@ -174,9 +194,10 @@ impl Lease {
             let op = data_op(DataOpKind::Free, device, None, place, size, location);
             tool::data_op(op)
         });
-        match device.hub().runtime.check() {
-            Ok(()) => device.cache(block.home).give_back(block),
-            Err(_) => (device.hub().runtime).keep(block, "a faulted GPU may still use it"),
+        self.conceal(&mut block);
+        match context.runtime.check() {
+            Ok(()) => device.caches().of(block.home).give_back(block),
+            Err(_) => (context.runtime).keep(block, "a faulted GPU may still use it"),
         }
     }
 }
@@ -186,10 +207,10 @@ impl Drop for Lease {
         let Some(block) = self.block.take().and_then(into_last) else {
             return;
         };
-        if tool::active() || self.device.hub().runtime.check().is_err() {
+        if tool::active() || block.is_exposed() || !self.device.context().is_healthy() {
             return self.end_with_care(block);
         }
-        self.device.cache(block.home).give_back(block);
+        self.device.caches().of(block.home).give_back(block);
     }
 }
 
@@ -270,26 +291,44 @@ impl<'a> View<'a> {
     #[inline]
     pub(crate) fn grant(&self, device: &Device) -> Result<()> {
         let block = self.lease.block();
-        block.map_or(Ok(()), |block| block.grant(device.index(), device.agent()))
-    }
-
-    /// Whether others than `device` may read or write it behind the back of that GPU's cache.
-    #[inline]
-    pub(crate) fn is_shared_for(&self, device: &Device) -> bool {
-        self.lease.block().is_some_and(|block| {
-            block.home != Home::Device
-                || self.lease.device != *device
-                || block.exposed.load(Ordering::Relaxed)
+        block.map_or(Ok(()), |block| {
+            block.mapping.grant(device.index(), device.agent())
         })
     }
 
-    /// Records that the turn's operation uses it.
+    /// Where it lies, as `device` sees it.
     #[inline(always)]
-    pub(crate) fn record(&self, turn: &Turn<'_>, access: Access) -> Result<(), Stall> {
-        match self.lease.block() {
-            Some(block) => block.record(turn, &self.range, access),
-            None => Ok(()),
+    pub(crate) fn locality(&self, device: &Device) -> Locality {
+        let Some(block) = self.lease.block() else {
+            return Locality::Local;
+        };
+        match (block.home, block.is_exposed()) {
+            (Home::Device, false) if self.lease.device == *device => Locality::Local,
+            (Home::Device, _) => Locality::SharedDevice,
+            (Home::Pinned, false) => Locality::Pinned,
+            _ => Locality::SharedHost,
         }
+    }
+
+    /// An operation's use of it, unless it is empty.
+    #[inline(always)]
+    pub(crate) fn used(&self, access: Access) -> Option<Use<'a>> {
+        let block = self.lease.block().filter(|_| !self.range.is_empty())?;
+        Some(Use::new(&block.tracker, self.range.clone(), access))
+    }
+
+    /// Like [`used`](Self::used), where the caller has left out empty views.
+    #[inline(always)]
+    pub(crate) fn use_as(&self, access: Access) -> Result<Use<'a>> {
+        let empty = || Error::new(ErrorKind::InvalidArgument, "use a buffer", "it is empty");
+        self.used(access).ok_or_else(empty)
+    }
+
+    /// Whether the two share a byte.
+    #[inline]
+    pub(crate) fn overlaps(&self, other: &View<'_>) -> bool {
+        let (start, other_start) = (self.address(), other.address());
+        start < other_start + other.len() as u64 && other_start < start + self.len() as u64
     }
 
     pub(crate) fn to_owned(&self) -> OwnedView {

@@ -1,21 +1,22 @@
 //! The life of a module's code: loading, constructors, destructors and unloading.
 
+use std::collections::BTreeMap;
 use std::panic::Location;
 use std::sync::Arc;
-use std::time::Duration;
 
 use hsa::{Error, Result};
 use hsa_object::{KernelKind, Library};
 use once_cell::sync::OnceCell;
 
+use crate::device::Device;
 use crate::heap::{Backing, Block, Home};
-use crate::kernel::{Image, Plan};
-use crate::memory::Lease;
-use crate::schedule::{Deadline, Owner};
-use crate::{Buffer, Device, Grid, Signature};
-
-/// How long a drop waits for destructors. They stay loaded until they do finish.
-const DROP_PATIENCE: Duration = Duration::from_secs(2);
+use crate::kernel::{Grid, Image, Plan, Signature};
+use crate::memory::{Buffer, Lease};
+use crate::order::Dependency;
+use crate::queue::{Deadline, Owner, SyncPoint, Work};
+use crate::stream::Stream;
+use crate::submit::Submission;
+use crate::sync::Mutex;
 
 pub(super) struct Loaded {
     pub(super) device: Device,
@@ -23,6 +24,8 @@ pub(super) struct Loaded {
     /// A library has hundreds of code objects, so each is loaded when it is first needed.
     images: Vec<OnceCell<Arc<Image>>>,
     destructors: Vec<Plan>,
+    /// The variables that have been asked for, by address. All buffers of one share its lease.
+    globals: Mutex<BTreeMap<u64, Lease>>,
 }
 
 impl Loaded {
@@ -35,6 +38,7 @@ impl Loaded {
             images: vec![OnceCell::new(); library.code_object_count()],
             library,
             destructors: Vec::new(),
+            globals: Mutex::default(),
         };
         loaded.image(0)?;
         for part in 0..loaded.images.len() {
@@ -43,7 +47,7 @@ impl Loaded {
                 loaded.plans(part, KernelKind::Fini)?,
             );
             // SAFETY: the caller answers for them.
-            unsafe { run(device, &constructors, Deadline::NEVER) }
+            unsafe { run(device, &constructors) }
                 .map_err(|error| error.context("run a module's constructors"))?;
             loaded.destructors.extend(destructors);
         }
@@ -65,24 +69,91 @@ impl Loaded {
             .collect()
     }
 
+    /// The variable with this address and size.
+    pub(super) fn global(&self, address: u64, size: usize, is_writable: bool) -> Lease {
+        if size == 0 {
+            return Lease::new(&self.device, None);
+        }
+        let mut globals = self.globals.lock();
+        let create = || device_memory(&self.device, address, size, is_writable);
+        globals.entry(address).or_insert_with(create).clone()
+    }
+
+    /// The work that may still use its variables.
+    fn work_on_globals(&mut self) -> Vec<SyncPoint> {
+        let blocks = self.globals.get_mut().values().filter_map(Lease::block);
+        let mut work = Vec::new();
+        for block in blocks {
+            work.extend(block.unfinished());
+            if block.is_exposed() {
+                work.extend(self.device.context().tails());
+            }
+        }
+        work
+    }
+
+    fn take_destructors(&mut self) -> Vec<Plan> {
+        self.destructors.drain(..).rev().collect()
+    }
+
+    fn take_images(&mut self) -> Vec<Arc<Image>> {
+        self.images
+            .drain(..)
+            .filter_map(OnceCell::into_inner)
+            .collect()
+    }
+
     /// Runs the destructors and destroys every executable, whichever of those steps fail.
-    pub(super) fn unload(&mut self, deadline: Deadline) -> Result<()> {
-        let mut destructors = std::mem::take(&mut self.destructors);
-        destructors.reverse();
+    pub(super) fn close(&mut self) -> Result<()> {
+        let work = self.work_on_globals();
+        self.device.context().wait_for_all(&work, Deadline::NEVER)?;
+        let destructors = self.take_destructors();
         // SAFETY: whoever called `new` has answered for them.
-        let destructed = unsafe { run(&self.device, &destructors, deadline) }
+        let destructed = unsafe { run(&self.device, &destructors) }
             .map_err(|error| error.context("run a module's destructors"));
         drop(destructors);
-        let images = self.images.drain(..).filter_map(OnceCell::into_inner);
+        let images = self.take_images().into_iter();
         let closed = images.filter_map(Arc::into_inner).map(Image::close);
         Error::all(std::iter::once(destructed).chain(closed))
+    }
+
+    /// Does what [`close`](Self::close) does without waiting. Whatever has to wait goes on a stream
+    /// of its own, which keeps the code loaded until then.
+    fn unload_in_order(&mut self) -> Result<()> {
+        let work = Vec::from_iter(self.work_on_globals().into_iter().map(Dependency::order));
+        let destructors = self.take_destructors();
+        let images = Vec::from_iter(self.take_images().into_iter().map(|it| it as Owner));
+        if work.is_empty() && destructors.is_empty() {
+            return Ok(());
+        }
+        let (device, context) = (&self.device, self.device.context());
+        let barrier = |stream: &Stream, after| {
+            stream.submitter().submit_marker(Submission {
+                after,
+                owners: &images,
+                ..Submission::new(Work::Barrier)
+            })
+        };
+        let outcome = (device.stream()).and_then(|stream| {
+            stream.submitter().never_wait();
+            barrier(&stream, &work)?;
+            // SAFETY: whoever called `new` has answered for them.
+            unsafe { launch(&stream, &destructors) }?;
+            barrier(&stream, &[])
+        });
+        match &outcome {
+            Ok(_) => context.start_ticking(),
+            Err(_) if work.is_empty() => {}
+            Err(_) => (context.runtime).keep(images, "work may still use a module's variables"),
+        }
+        outcome.map(drop)
     }
 }
 
 impl Drop for Loaded {
     fn drop(&mut self) {
-        if self.device.check_process().is_ok()
-            && let Err(error) = self.unload(Deadline::after(DROP_PATIENCE))
+        if self.device.context().check_process().is_ok()
+            && let Err(error) = self.unload_in_order()
         {
             tracing::warn!(%error, "a dropped module was not unloaded cleanly");
         }
@@ -100,28 +171,31 @@ pub(super) fn plan<P: Signature>(
         let device = image.device();
         let write = |address, bytes: &[u8]| {
             let stream = device.stream()?;
-            let mut target = device_memory(device, address, bytes.len(), image.clone());
-            stream.upload_into(bytes, &mut target)?;
-            stream.synchronize()
+            let lease = device_memory(device, address, bytes.len(), true);
+            stream.upload_into(bytes, &mut Buffer::new(lease, bytes.len()))?;
+            let written = stream.synchronize();
+            if written.is_err() && stream.submitter().tail().is_some() {
+                let reason = "a copy to one of its variables may still run";
+                device.context().runtime.keep(image.clone(), reason);
+            }
+            written
         };
-        (device.channels().services).prepare(&image.attachment, kernel, &write)?;
+        (device.queues().services).prepare(&image.attachment, kernel, &write)?;
     }
     Ok(plan)
 }
 
-/// Bytes of device memory that `owner` keeps alive.
-pub(super) fn device_memory<T: bytemuck::Pod>(
-    device: &Device,
-    address: u64,
-    len: usize,
-    owner: Owner,
-) -> Buffer<T> {
+/// Bytes of device memory that the caller keeps alive until the work on them has stopped.
+fn device_memory(device: &Device, address: u64, size: usize, is_writable: bool) -> Lease {
     let backing = Backing::Other {
         reachable_from: vec![device.agent().clone()],
-        owner: Box::new(owner),
+        owner: Box::new(()),
     };
-    let block = Block::new(address, len * size_of::<T>(), Home::Device, backing);
-    Buffer::new(Lease::new(device, Some(block)), len)
+    let mut block = Block::new(address, size, Home::Device, backing);
+    if !is_writable {
+        block.tracker.get_mut().make_read_only();
+    }
+    Lease::new(device, Some(block))
 }
 
 /// Runs kernels without arguments on one work-item each, and waits for them.
@@ -129,14 +203,22 @@ pub(super) fn device_memory<T: bytemuck::Pod>(
 /// # Safety
 ///
 /// They must be sound to run.
-unsafe fn run(device: &Device, kernels: &[Plan], deadline: Deadline) -> Result<()> {
+unsafe fn run(device: &Device, kernels: &[Plan]) -> Result<()> {
     if kernels.is_empty() {
         return Ok(());
     }
     let stream = device.stream()?;
-    for kernel in kernels {
+    // SAFETY: the caller answers for them.
+    unsafe { launch(&stream, kernels) }?;
+    stream.synchronize()
+}
+
+/// # Safety
+///
+/// As for [`run`].
+unsafe fn launch(stream: &Stream, kernels: &[Plan]) -> Result<()> {
+    kernels.iter().try_for_each(|kernel| {
         // SAFETY: the caller answers for it.
-        unsafe { stream.launch_plan::<()>(kernel, Grid::exact(1, 1), &(), Location::caller()) }?;
-    }
-    stream.synchronize_until(deadline)
+        unsafe { stream.launch_plan::<()>(kernel, Grid::exact(1, 1), &(), Location::caller()) }
+    })
 }

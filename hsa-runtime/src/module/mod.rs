@@ -10,8 +10,11 @@ use hsa::{Error, ErrorKind, Result};
 use hsa_object::{KernelKind, Library, TargetId};
 use loaded::Loaded;
 
-use crate::schedule::{Deadline, Owner, Until};
-use crate::{Buffer, Device, Kernel, Signature, link};
+use crate::device::Device;
+use crate::kernel::{Kernel, Signature};
+use crate::link;
+use crate::memory::Buffer;
+use crate::queue::{Deadline, Owner};
 
 /// Device code, loaded on one device. Clones are the same module.
 ///
@@ -122,10 +125,10 @@ impl Device {
     }
 
     pub(crate) fn targets(&self) -> Result<(Vec<TargetId>, u8)> {
-        self.hub().check()?;
+        self.context().check()?;
         let isas = self.agent().isas()?;
         let targets = isas.iter().map(|isa| isa.target().clone()).collect();
-        Ok((targets, self.hub().runtime.max_code_object_version()))
+        Ok((targets, self.context().runtime.max_code_object_version()))
     }
 }
 
@@ -153,7 +156,7 @@ impl Module {
     /// each, such as `fill@0` and `fill@1`.
     #[doc(alias = "hipModuleGetFunction")]
     pub fn kernel<P: Signature>(&self, name: &str) -> Result<Kernel<P>> {
-        self.device().hub().check()?;
+        self.device().context().check()?;
         let found = self.0.library.find_kernel(name);
         let (part, found) = found.map_err(|error| Error::from(error).on(self.device().agent()))?;
         let image = self.0.image(part)?;
@@ -163,6 +166,7 @@ impl Module {
     /// A device variable as a buffer, to upload to, download from or pass to a kernel. Its length
     /// is the variable's size in elements. It is named as a [kernel](Self::kernel) is.
     ///
+    /// All buffers of one variable are ordered with each other. A `const` one can only be read.
     /// A kernel that names the variable itself does not show that in its arguments, so only its own
     /// stream and events order it against work on this buffer.
     ///
@@ -184,7 +188,7 @@ impl Module {
     #[doc(alias = "hipModuleGetGlobal", alias = "hipMemcpyToSymbol")]
     pub fn global<T: Pod>(&self, name: &str) -> Result<Buffer<T>> {
         let device = self.device();
-        device.hub().check()?;
+        device.context().check()?;
         let refuse = |kind, reason: String| {
             Error::new(kind, format_args!("find the variable `{name}`"), reason).on(device.agent())
         };
@@ -199,8 +203,9 @@ impl Module {
             let reason = format!("its {size} bytes are no whole number of aligned {element}");
             return Err(refuse(ErrorKind::InvalidArgument, reason).remedy("ask for its own type"));
         }
-        let len = size / size_of::<T>();
-        Ok(loaded::device_memory(device, address, len, self.0.clone()))
+        let lease = self.0.global(address, size, variable.is_writable());
+        let lease = lease.with_parent(self.0.clone());
+        Ok(Buffer::new(lease, size / size_of::<T>()))
     }
 
     /// Waits for its launches, runs its destructors and unloads it, reporting every failure.
@@ -212,20 +217,16 @@ impl Module {
     #[doc(alias = "hipModuleUnload")]
     pub fn close(self) -> Result<()> {
         let (device, owner): (_, Owner) = (self.device().clone(), self.0.clone());
-        device.hub().check()?;
-        for timeline in device.timelines() {
-            if let Some(launch) = timeline.last_use_of(&owner) {
-                launch.wait(Until::Stopped, Deadline::NEVER)?;
-            }
-        }
+        device.context().check()?;
+        let launches = device.queues().last_uses_of(&owner);
+        device.context().wait_for_all(&launches, Deadline::NEVER)?;
         drop(owner);
-        device.sweep();
         let mut loaded = Arc::into_inner(self.0).ok_or_else(|| {
             let reason = "a clone, kernel, global or graph of it is still alive";
             let error = Error::new(ErrorKind::InUse, "close a module", reason);
             error.on(device.agent()).remedy("drop them first")
         })?;
-        loaded.unload(Deadline::NEVER)
+        loaded.close()
     }
 }
 

@@ -1,8 +1,9 @@
 //! The host's half of device `malloc`: the allocator's state, and the blocks that it asks for.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
-use hsa::{Agent, Allocation, PoolKind, Result};
+use hsa::{Agent, Allocation, ErrorKind, PoolKind, Result};
 use once_cell::sync::OnceCell;
 use parking_lot::Mutex;
 
@@ -15,16 +16,21 @@ const SLAB_BYTES: usize = 2 << 20;
 /// They tell a block of ours from a piece of a slab by its being page-aligned.
 const PAGE_BYTES: usize = 4096;
 
+/// Frees the device's cached memory, and says whether there was any.
+pub(super) type Reclaim = Arc<dyn Fn() -> bool + Send + Sync>;
+
 pub(super) struct Heap {
     agent: Agent,
+    reclaim: Reclaim,
     state: OnceCell<Allocation>,
     blocks: Mutex<HashMap<u64, Allocation>>,
 }
 
 impl Heap {
-    pub fn new(agent: &Agent) -> Self {
+    pub fn new(agent: &Agent, reclaim: Reclaim) -> Self {
         Self {
             agent: agent.clone(),
+            reclaim,
             state: OnceCell::new(),
             blocks: Mutex::default(),
         }
@@ -32,7 +38,7 @@ impl Heap {
 
     pub fn prepare(&self, write: &dyn Fn(u64, &[u8]) -> Result<()>) -> Result<()> {
         self.state.get_or_try_init(|| {
-            let state = self.agent.pool(PoolKind::Coarse)?.allocate(STATE_BYTES)?;
+            let state = self.block(STATE_BYTES)?;
             match write(state.address(), &vec![0; STATE_BYTES]) {
                 Ok(()) => Ok(state),
                 Err(error) => {
@@ -69,14 +75,23 @@ impl Heap {
         } else {
             PAGE_BYTES
         };
-        let pool = self.agent.pool(PoolKind::Coarse)?;
-        let mut block = pool.allocate(bytes.max(1))?;
+        let mut block = self.block(bytes.max(1))?;
         // ROCr usually aligns like this, but does not promise to.
         if block.address() % alignment as u64 != 0 {
             drop(block);
-            block = pool.allocate(bytes.saturating_add(alignment))?;
+            block = self.block(bytes.saturating_add(alignment))?;
         }
         Ok((block.address().next_multiple_of(alignment as u64), block))
+    }
+
+    fn block(&self, bytes: usize) -> Result<Allocation> {
+        let pool = self.agent.pool(PoolKind::Coarse)?;
+        match pool.allocate(bytes) {
+            Err(error) if error.kind() == ErrorKind::OutOfMemory && (self.reclaim)() => {
+                pool.allocate(bytes)
+            }
+            outcome => outcome,
+        }
     }
 
     pub fn free(&self, address: u64) -> Result<()> {

@@ -31,10 +31,11 @@ pub use user::{Request, Service};
 pub(crate) use attachment::Attachment;
 pub(crate) use server::{Binding, Services};
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use hsa::{Agent, Error, ErrorKind, Result};
+
+use crate::sync::{catch_panic, forbid_waiting};
 
 /// How long cleanup waits for a thread that is inside a user's sink or service.
 const PATIENCE: Duration = Duration::from_millis(250);
@@ -47,7 +48,7 @@ impl QueueKey {
     /// Every queue of the device.
     pub(crate) const ANY: Self = Self(u64::MAX);
 
-    fn overlaps(self, other: Self) -> bool {
+    pub(crate) fn overlaps(self, other: Self) -> bool {
         self == other || self == Self::ANY || other == Self::ANY
     }
 }
@@ -65,19 +66,9 @@ fn malformed(what: impl std::fmt::Display) -> Error {
         .remedy("look for a stray write in the kernel, or a device library with another protocol")
 }
 
-/// Runs a user's closure, turning a panic into an error.
+/// Runs a user's closure that a kernel or a stream is waiting for.
 fn guarded<T>(operation: &str, callback: impl FnOnce() -> T) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(callback)).map_err(|panic| {
-        let message = panic
-            .downcast_ref::<String>()
-            .map(String::as_str)
-            .or_else(|| panic.downcast_ref::<&str>().copied())
-            .unwrap_or("no message");
-        let reason = format!("the callback panicked: {message}");
-        // Dropping the payload could panic again.
-        std::mem::forget(panic);
-        Error::new(ErrorKind::Panicked, operation, reason)
-    })
+    catch_panic(operation, || forbid_waiting(callback))
 }
 
 /// The positions of the set bits of a wave's lane mask.

@@ -7,7 +7,7 @@ use hsa_object::{HiddenKind, Kernel};
 use once_cell::sync::OnceCell;
 
 use super::attachment::declares;
-use super::heap::Heap;
+use super::heap::{Heap, Reclaim};
 use super::hostcall::Hostcall;
 use super::output::{Console, InFlight};
 use super::printf_buffer::PrintfBuffers;
@@ -18,6 +18,7 @@ pub(crate) struct Services {
     agent: Agent,
     enabled: bool,
     fail: Fail,
+    reclaim: Reclaim,
     started: OnceCell<Started>,
 }
 
@@ -29,15 +30,18 @@ struct Started {
 
 impl Services {
     /// Starts nothing. `fail` stops a queue and fails its work; it may call [`drain`](Self::drain).
+    /// `reclaim` frees cached memory, and says whether there was any.
     pub(crate) fn new(
         agent: &Agent,
         enabled: bool,
         fail: impl Fn(QueueKey, Error) + Send + Sync + 'static,
+        reclaim: impl Fn() -> bool + Send + Sync + 'static,
     ) -> Self {
         Self {
             agent: agent.clone(),
             enabled,
             fail: Arc::new(fail),
+            reclaim: Arc::new(reclaim),
             started: OnceCell::new(),
         }
     }
@@ -52,7 +56,9 @@ impl Services {
         if !self.enabled {
             return Ok(());
         }
-        let started = self.started.get_or_init(|| Started::new(&self.agent));
+        let started = self
+            .started
+            .get_or_init(|| Started::new(&self.agent, &self.reclaim));
         started
             .prepare(attachment, kernel, &self.fail, write)
             .map_err(|error| self.about(kernel, error))
@@ -116,11 +122,11 @@ impl Drop for Services {
 }
 
 impl Started {
-    fn new(agent: &Agent) -> Self {
+    fn new(agent: &Agent, reclaim: &Reclaim) -> Self {
         let host = Host {
             agent: agent.clone(),
             console: Console::new(agent),
-            heap: Heap::new(agent),
+            heap: Heap::new(agent, reclaim.clone()),
         };
         let (host, printf_buffers) = (Arc::new(host), Arc::default());
         exit::watch(&host, &printf_buffers);
@@ -222,6 +228,11 @@ struct Held {
 }
 
 impl Binding {
+    /// Whether [`finish`](Self::finish) may call a user's sink. If not, dropping it does the same.
+    pub(crate) fn has_output(&self) -> bool {
+        (self.held.as_ref()).is_some_and(|it| it.printf_buffer.is_some() || it.session.is_some())
+    }
+
     /// Delivers buffered output. An error means that the launch failed although its packet completed.
     pub(crate) fn finish(mut self) -> Result<()> {
         self.release()

@@ -61,8 +61,8 @@ impl Service {
     /// Registers `handler`, which is called once per work-item and returns the two words of its reply.
     ///
     /// It runs on the device's service thread while the kernel waits. It may allocate and free
-    /// memory, but must not wait for GPU work, which could be queued behind that kernel. An error
-    /// or a panic stops the kernel and is what `synchronize` returns.
+    /// memory, but a call that would wait for GPU work, which could be queued behind that kernel,
+    /// returns an error. An error or a panic stops the kernel and is what `synchronize` returns.
     pub fn register(
         handler: impl Fn(&Request<'_>) -> Result<[u64; 2]> + Send + Sync + 'static,
     ) -> Self {

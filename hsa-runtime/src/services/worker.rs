@@ -6,11 +6,12 @@ use std::sync::{Arc, Weak, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use hsa::{Error, ErrorKind, Result, Signal};
+use hsa::{Error, Result, Signal};
 use parking_lot::{Condvar, Mutex};
 
 use super::hostcall::Hostcall;
 use super::{Host, PATIENCE, QueueKey, rpc};
+use crate::sync::spawn;
 
 /// A lost interrupt delays a request by no more than this.
 const DOORBELL_TIMEOUT: Duration = Duration::from_millis(100);
@@ -67,15 +68,9 @@ impl Worker {
         });
         let (alive, ended) = mpsc::channel::<()>();
         let (its_board, fail) = (board.clone(), fail.clone());
-        let thread = thread::Builder::new()
-            .name("hsa-services".into())
-            .spawn(move || {
-                its_board.run(&fail);
-                drop(alive);
-            });
-        let thread = thread.map_err(|error| {
-            Error::new(ErrorKind::OutOfResources, "start the service thread", error)
-                .remedy("raise the limit on threads (ulimit -u)")
+        let thread = spawn("hsa-services", move || {
+            its_board.run(&fail);
+            drop(alive);
         })?;
         Ok(Self {
             board,

@@ -1,29 +1,22 @@
-//! Copies and fills between buffers.
+//! Copies between buffers.
 
-use std::collections::BTreeMap;
 use std::panic::Location;
 
 use bytemuck::Pod;
-use hsa::{Agent, Engine, Error, ErrorKind, RawCopy, Result};
-use parking_lot::Mutex;
+use hsa::{Error, ErrorKind, Result};
 
-use super::{Stream, observed};
-use crate::heap::Access;
-use crate::memory::View;
-use crate::schedule::Observer;
+use super::Stream;
+use crate::device::{Blit, BlitLaunch, Device};
+use crate::memory::{Slice, SliceMut, View};
+use crate::order::{Access, Footprint, Locality};
+use crate::queue::{EngineCopy, KERNARG_ALIGN, Kernel, Observer, Shape, SyncPoint, Work};
+use crate::submit::{Submission, Use};
 use crate::tool::{self, DataOp, DataOpKind, Place};
-use crate::{Device, Slice, SliceMut};
 
-/// From this size on, a copy is worth the question of which engine is free.
-const SPREAD_FROM: usize = 1 << 20;
-/// How much of a fill comes from the host. The device doubles it from there.
-const FILL_SEED: usize = 256 << 10;
-
-/// The agents that ROCr takes for a copy.
-pub(super) struct Route<'a> {
-    pub(super) from: &'a Agent,
-    pub(super) to: &'a Agent,
-}
+/// From this size on, a transfer into or out of a GPU goes to a copy engine, which leaves the
+/// compute units free. An engine is given a copy only when the kernels before it have finished,
+/// which takes a turn through the host, so a smaller one is sooner done by a kernel.
+const ENGINE_FROM: usize = 1 << 20;
 
 impl Stream {
     /// Copies between buffers or slices of equal length, on the host or on any devices, without
@@ -41,47 +34,14 @@ impl Stream {
         self.copy_view(&source.view, &destination.view, Location::caller())
     }
 
-    /// Sets every element to `value`, without waiting.
-    #[track_caller]
-    #[doc(alias = "hipMemsetAsync")]
-    pub fn fill<'a, T: Pod>(
-        &self,
-        destination: impl Into<SliceMut<'a, T>>,
-        value: T,
-    ) -> Result<()> {
-        let view = destination.into().0.view;
-        let places = || (Place::host(0), view.place());
-        self.data_op(
-            Some(DataOpKind::Fill),
-            places,
-            view.len(),
-            Location::caller(),
-            |observer| {
-                // ROCr's own fill blocks, ignores streams and knows only 32-bit values.
-                let count = (FILL_SEED / size_of::<T>()).clamp(1, view.len() / size_of::<T>());
-                let seed = bytemuck::bytes_of(&value).repeat(count);
-                let mut filled = seed.len();
-                self.stage_to(&seed, &view.part(0..filled), observer)?;
-                while filled < view.len() {
-                    let more = filled.min(view.len() - filled);
-                    self.transfer(
-                        &view.part(0..more),
-                        &view.part(filled..filled + more),
-                        observer,
-                    )?;
-                    filled += more;
-                }
-                Ok(())
-            },
-        )
-    }
-
+    #[inline]
     pub(crate) fn copy_view(
         &self,
         source: &View<'_>,
         destination: &View<'_>,
         location: &'static Location<'static>,
     ) -> Result<()> {
+        check_disjoint(&self.device, source, destination)?;
         let places = || (source.place(), destination.place());
         self.data_op(None, places, source.len(), location, |observer| {
             self.transfer(source, destination, observer).map(drop)
@@ -100,12 +60,23 @@ impl Stream {
         operation: impl FnOnce(Option<&Observer>) -> Result<()>,
     ) -> Result<()> {
         if bytes == 0 {
-            return self.device.hub().check();
+            return self.device.context().check();
         }
-        if !tool::active() {
-            return operation(None);
+        if tool::active() {
+            return self.observed_data_op(kind, places(), bytes, location, operation);
         }
-        let (source, destination) = places();
+        operation(None)
+    }
+
+    #[cold]
+    fn observed_data_op(
+        &self,
+        kind: Option<DataOpKind>,
+        (source, destination): (Place, Place),
+        bytes: usize,
+        location: &'static Location<'static>,
+        operation: impl FnOnce(Option<&Observer>) -> Result<()>,
+    ) -> Result<()> {
         let kind = kind.unwrap_or(match (source.device, destination.device) {
             (None, None) => DataOpKind::OnHost,
             (None, Some(_)) => DataOpKind::ToDevice,
@@ -122,49 +93,96 @@ impl Stream {
             bytes,
             location,
         });
-        observed(span, operation)
+        self.observed(span, operation)
     }
 
-    /// Enqueues one copy between views of equal, nonzero length, and returns its number.
+    /// Submits one copy between views of equal, nonzero length.
     pub(super) fn transfer(
         &self,
         source: &View<'_>,
         destination: &View<'_>,
         observer: Option<&Observer>,
-    ) -> Result<u64> {
-        let Some(route) = self.route(source, destination)? else {
-            return self.relay(source, destination, observer);
-        };
-        let engine = self.engine(&route, source.len());
-        let (from, to) = (source.address(), destination.address());
-        self.timeline.enqueue(
-            #[inline(always)]
-            |turn| {
-                source.record(turn, Access::Read)?;
-                destination.record(turn, Access::Overwrite)?;
-                turn.copy(observer, |after, done| {
-                    let mut copy =
-                        RawCopy::new(to, route.to, from, route.from, source.len()).after(after);
-                    if let Some(engine) = engine {
-                        copy = copy.engine(engine);
-                    }
-                    // SAFETY: both views are in bounds, reachable by the copying GPU and recorded as in
-                    // use. Borrows keep them from overlapping, and the timeline keeps the signals.
-                    unsafe { copy.submit(done) }
-                })?;
-                Ok(turn.seq())
-            },
-        )
+    ) -> Result<SyncPoint> {
+        let uses = &mut [
+            source.use_as(Access::Read)?,
+            destination.use_as(Access::Overwrite)?,
+        ];
+        let is_here = |view: &View<'_>| view.gpu() == Some(&self.device);
+        if (source.len() < ENGINE_FROM || (is_here(source) && is_here(destination)))
+            && let Some((blit, footprint)) =
+                self.blit_for([(source, Access::Read), (destination, Access::Overwrite)])?
+        {
+            let launch = blit.copy(source.address(), destination.address(), source.len());
+            // SAFETY: the kernel reads exactly the source, and writes exactly the destination.
+            return unsafe { self.launch_blit(&launch, uses, footprint, observer) };
+        }
+        match self.engine_copy(source, destination, Shape::Linear(source.len()))? {
+            // SAFETY: the copy touches exactly the two views.
+            Some(copy) => unsafe { self.submit_copy(copy, uses, observer) },
+            None => self.relay(source, destination, observer),
+        }
     }
 
-    /// Lets the GPU that will do the copy reach both views. None means that two GPUs have no path.
+    /// Our kernels and the fences that they need, if this GPU has them and can reach the views.
     #[inline(always)]
-    pub(super) fn route<'a>(
-        &'a self,
-        source: &View<'a>,
-        destination: &View<'a>,
-    ) -> Result<Option<Route<'a>>> {
-        self.device.hub().check()?;
+    pub(super) fn blit_for<const N: usize>(
+        &self,
+        views: [(&View<'_>, Access); N],
+    ) -> Result<Option<(&Blit, Footprint)>> {
+        let mut footprint = Footprint::default();
+        for (view, access) in views {
+            let locality = view.locality(&self.device);
+            if locality != Locality::Local {
+                match view.grant(&self.device) {
+                    Err(error) if error.kind() == ErrorKind::Unsupported => return Ok(None),
+                    outcome => outcome?,
+                }
+                footprint.add(locality, access);
+            }
+        }
+        Ok(self.device.blit()?.map(|blit| (blit, footprint)))
+    }
+
+    /// # Safety
+    ///
+    /// The kernel must touch only `uses`, which this GPU can reach.
+    #[inline(always)]
+    pub(super) unsafe fn launch_blit(
+        &self,
+        launch: &BlitLaunch<impl Fn(&mut [u8])>,
+        uses: &mut [Use<'_>],
+        footprint: Footprint,
+        observer: Option<&Observer>,
+    ) -> Result<SyncPoint> {
+        let kernel = Kernel {
+            object: launch.object,
+            kernarg: (launch.kernarg_size, KERNARG_ALIGN),
+            footprint,
+        };
+        let encode = |block: &mut [u8]| Some(launch.encode(block));
+        if observer.is_none()
+            // SAFETY: the caller makes the same promise, and the device keeps the code loaded.
+            && let Some(point) = unsafe { self.submitter.try_launch(uses, kernel, None, encode) }
+        {
+            return Ok(point);
+        }
+        let submission = Submission {
+            observer,
+            ..Submission::launch(kernel, None, |block| Ok(launch.encode(block)))?
+        };
+        // SAFETY: as above.
+        unsafe { self.submitter.submit(uses, submission) }
+    }
+
+    /// Describes a copy for ROCr, and lets the GPU that will do it reach both views. Nothing comes
+    /// back for two GPUs that have no path.
+    pub(super) fn engine_copy(
+        &self,
+        source: &View<'_>,
+        destination: &View<'_>,
+        shape: Shape,
+    ) -> Result<Option<EngineCopy>> {
+        self.device.context().check()?;
         let (from, to) = (source.gpu(), destination.gpu());
         // ROCr has the source do the copy if that is a GPU. Between two CPUs it would start a
         // thread, so there we name our GPU as the destination.
@@ -175,48 +193,46 @@ impl Stream {
             }
             outcome => outcome?,
         }
-        Ok(Some(Route {
-            from: from.map_or(source.lease.device.cpu(), Device::agent),
-            to: match (from, to) {
-                (Some(_), None) => destination.lease.device.cpu(),
-                _ => to.unwrap_or(mover).agent(),
-            },
+        let source_owner = from.map_or(source.lease.device.cpu(), Device::agent);
+        let destination_owner = match (from, to) {
+            (Some(_), None) => destination.lease.device.cpu(),
+            _ => to.unwrap_or(mover).agent(),
+        };
+        Ok(Some(EngineCopy {
+            mover: mover.queues().clone(),
+            from: (source_owner.clone(), source.address()),
+            to: (destination_owner.clone(), destination.address()),
+            shape,
         }))
     }
 
-    /// Spreads the large copies of different streams over the free engines. Without an answer,
-    /// as from a ROCr before 5.7, the choice is ROCr's.
-    #[inline]
-    fn engine(&self, route: &Route<'_>, bytes: usize) -> Option<Engine> {
-        // Within one GPU, ROCr's copy kernel is far faster than any engine.
-        if route.from == route.to {
-            None
-        } else if route.from.is_gpu() && route.to.is_gpu() {
-            self.peer_engine(route)
-        } else if bytes >= SPREAD_FROM {
-            self.free_engine(route)
-        } else {
-            None
-        }
+    /// # Safety
+    ///
+    /// The copy must touch only `uses`, and its two sides must not overlap.
+    pub(super) unsafe fn submit_copy(
+        &self,
+        copy: EngineCopy,
+        uses: &mut [Use<'_>],
+        observer: Option<&Observer>,
+    ) -> Result<SyncPoint> {
+        let submission = Submission {
+            observer,
+            ..Submission::new(Work::Copy(Box::new(copy)))
+        };
+        // SAFETY: the caller makes the same promise.
+        unsafe { self.submitter.submit(uses, submission) }
     }
+}
 
-    fn free_engine(&self, route: &Route<'_>) -> Option<Engine> {
-        let free = RawCopy::free_engines(route.to, route.from).ok()?;
-        Some(free[self.timeline.number.checked_rem(free.len())?])
+/// Borrows keep two slices apart, except those of one global variable or of shared views.
+#[inline]
+pub(super) fn check_disjoint(device: &Device, source: &View<'_>, target: &View<'_>) -> Result<()> {
+    if !source.overlaps(target) {
+        return Ok(());
     }
-
-    /// Even a busy engine is better than ROCr's choice. ROCr 6.0 to 6.2 would split the copy over
-    /// several, and hear of no memory fault until it ends, which after a fault is never.
-    fn peer_engine(&self, route: &Route<'_>) -> Option<Engine> {
-        static LAST_FREE: Mutex<BTreeMap<[u32; 2], Engine>> = Mutex::new(BTreeMap::new());
-        let (pair, free) = (
-            [route.from, route.to].map(Agent::node),
-            self.free_engine(route),
-        );
-        let mut last_free = LAST_FREE.lock();
-        last_free.extend(free.map(|engine| (pair, engine)));
-        last_free.get(&pair).copied()
-    }
+    let reason = "the source and the destination overlap";
+    let error = Error::new(ErrorKind::InvalidArgument, "copy memory", reason).on(device.agent());
+    Err(error.remedy("copy through a buffer of their size"))
 }
 
 #[inline]

@@ -2,16 +2,16 @@
 
 use std::fmt;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use hsa::{Error, ErrorKind, Result};
-use parking_lot::Mutex;
 
 use super::Stream;
-use crate::Device;
-use crate::schedule::{Deadline, Observer, Point, Stamp, Until};
+use crate::device::Device;
+use crate::order::{Dependency, Point};
+use crate::queue::{Deadline, Observer, Stamp, SyncPoint, Watch, Work};
+use crate::submit::Submission;
 
 /// The end of all work that a stream had when the event was [recorded](Stream::record).
 ///
@@ -30,32 +30,34 @@ use crate::schedule::{Deadline, Observer, Point, Stamp, Until};
 #[derive(Clone)]
 #[doc(alias = "hipEvent_t", alias = "CudaEvent")]
 pub struct Event {
-    point: Point,
+    /// Absent if the stream had no work.
+    point: Option<SyncPoint>,
     stamp: Option<Stamp>,
     device: Device,
 }
 
 impl Stream {
     /// An event for the work so far.
+    #[inline]
     #[doc(alias = "hipEventRecord")]
     pub fn record(&self) -> Result<Event> {
-        self.record_with(None)
+        Ok(Event {
+            point: self.submitter.record()?,
+            stamp: None,
+            device: self.device.clone(),
+        })
     }
 
     /// An event that also takes the device's time, for [`Event::elapsed_since`].
     pub fn record_timed(&self) -> Result<Event> {
-        self.record_with(Some(Stamp::default()))
-    }
-
-    #[inline]
-    fn record_with(&self, stamp: Option<Stamp>) -> Result<Event> {
-        let observer = stamp.clone().map(Observer::Event);
-        let seq = self
-            .timeline
-            .enqueue(|turn| turn.mark(observer.as_ref()).map(|()| turn.seq()))?;
+        let stamp = Stamp::default();
+        let point = self.submitter.submit_marker(Submission {
+            observer: Some(&Observer::Event(stamp.clone())),
+            ..Submission::new(Work::Checkpoint)
+        })?;
         Ok(Event {
-            point: self.timeline.point(seq),
-            stamp,
+            point: Some(point),
+            stamp: Some(stamp),
             device: self.device.clone(),
         })
     }
@@ -68,27 +70,52 @@ impl Stream {
     /// stream.
     #[doc(alias = "hipStreamWaitEvent")]
     pub fn wait(&self, event: &Event) -> Result<()> {
-        self.timeline.order_after(&event.point)?;
-        event.point.failure().map_or(Ok(()), Err)
+        self.device.context().check()?;
+        let Some(point) = event.point.filter(|point| !point.has_succeeded()) else {
+            return Ok(());
+        };
+        let submission = Submission {
+            after: &[Dependency::result(point)],
+            ..Submission::new(Work::Barrier)
+        };
+        self.submitter.submit_marker(submission).map(drop)
+    }
+}
+
+/// Whether the work up to `point` has finished. Failed work is an error once it has stopped.
+pub(super) fn is_done(point: Option<SyncPoint>, device: &Device) -> Result<bool> {
+    let context = device.context();
+    match point {
+        None => context.check_process().map(|()| true),
+        Some(point) if point.query(context)? => point.failure().map_or(Ok(true), Err),
+        Some(_) => Ok(false),
     }
 }
 
 impl Event {
-    /// Whether its work has finished. Failed work is an error.
+    /// Whether its work has finished. Failed work is an error, once it has stopped.
     #[doc(alias = "hipEventQuery")]
     pub fn is_done(&self) -> Result<bool> {
-        Ok(self.point.query(Until::Done).transpose()?.is_some())
+        is_done(self.point, &self.device)
     }
 
     /// Waits for its work.
     #[doc(alias = "hipEventSynchronize")]
     pub fn synchronize(&self) -> Result<()> {
-        self.point.wait(Until::Done, Deadline::NEVER)
+        self.synchronize_until(Deadline::NEVER)
     }
 
     /// Waits for its work, or gives up with a `Timeout` error.
     pub fn synchronize_timeout(&self, timeout: Duration) -> Result<()> {
-        self.point.wait(Until::Done, Deadline::after(timeout))
+        self.synchronize_until(Deadline::after(timeout))
+    }
+
+    fn synchronize_until(&self, deadline: Deadline) -> Result<()> {
+        let context = self.device.context();
+        match self.point {
+            Some(point) => point.wait(context, deadline),
+            None => context.check_process(),
+        }
     }
 
     /// Waits for both events, and returns the device's time from `start` to this one: zero if
@@ -113,22 +140,22 @@ impl Event {
 
 impl fmt::Debug for Event {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Point { timeline, seq } = &self.point;
-        write!(
-            f,
-            "Event({seq} of stream {} on {})",
-            timeline.id, self.device
-        )
+        write!(f, "Event(on {})", self.device)
     }
 }
 
 /// The future of an [`Event`].
-#[derive(Debug)]
 #[must_use = "futures do nothing unless awaited"]
 pub struct Completion {
     event: Event,
-    /// Shared with the runtime's thread from the first poll on.
-    waker: Option<Arc<Mutex<Option<Waker>>>>,
+    /// The waker of the latest poll, and the watch that will wake it.
+    watch: Option<(Waker, Watch)>,
+}
+
+impl fmt::Debug for Completion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Completion({:?})", self.event)
+    }
 }
 
 impl IntoFuture for Event {
@@ -138,7 +165,7 @@ impl IntoFuture for Event {
     fn into_future(self) -> Completion {
         Completion {
             event: self,
-            waker: None,
+            watch: None,
         }
     }
 }
@@ -156,29 +183,31 @@ impl Future for Completion {
     type Output = Result<()>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<()>> {
-        let this = &mut *self;
-        this.event.device.check_process()?;
-        // The waker goes in first: the work may finish right after the look at it.
-        let waker = Some(context.waker().clone());
-        if let Some(slot) = &this.waker {
-            let _stale = std::mem::replace(&mut *slot.lock(), waker.clone());
+        let Self { event, watch } = &mut *self;
+        if event.is_done()? {
+            return Poll::Ready(Ok(()));
         }
-        if let Some(outcome) = this.event.point.query(Until::Done) {
-            return Poll::Ready(outcome);
-        }
-        // The slot is empty of watchers if it was never set up, or if its one wake is spent.
-        if this
-            .waker
-            .as_ref()
-            .is_none_or(|slot| Arc::weak_count(slot) == 0)
+        let waker = context.waker();
+        if let Some(point) = event.point
+            && !watch.as_ref().is_some_and(|(old, _)| old.will_wake(waker))
         {
-            // Held weakly, so that cancelling the future frees the task at once.
-            let slot = Arc::downgrade(this.waker.insert(Arc::new(Mutex::new(waker))));
-            this.event.point.notify(move || {
-                let waker = { slot }.upgrade().and_then(|slot| slot.lock().take());
-                waker.into_iter().for_each(Waker::wake);
-            })?;
+            let woken = waker.clone();
+            let new = point.watch(event.device.context(), Box::new(move || woken.wake()))?;
+            *watch = new.map(|new| (waker.clone(), new));
+            // The work may have stopped, or all work failed, before the watch was in place.
+            if event.is_done()? {
+                return Poll::Ready(Ok(()));
+            }
         }
         Poll::Pending
+    }
+}
+
+impl Drop for Completion {
+    fn drop(&mut self) {
+        // In a forked child the watch's lock may be held for ever.
+        if self.event.device.context().check_process().is_err() {
+            std::mem::forget(self.watch.take());
+        }
     }
 }

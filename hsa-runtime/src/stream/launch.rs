@@ -1,22 +1,29 @@
 //! Launching kernels.
 
 use std::panic::Location;
+use std::sync::Arc;
 
+use arrayvec::ArrayVec;
 use hsa::{Error, Result};
+use smallvec::SmallVec;
 
-use super::{Stream, observed};
-use crate::heap::Access;
-use crate::kernel::{Plan, QueueAddresses, Sink, Visit};
+use super::Stream;
+use crate::device::Device;
+use crate::kernel::{Args, Grid, Kernel, Plan, SafeKernel, Sink, Visit};
 use crate::memory::View;
-use crate::schedule::{Observer, Stall, Turn};
+use crate::order::{Access, Footprint, Locality};
+use crate::queue::{self, Binder, Observer};
+use crate::submit::{Submission, Use};
 use crate::tool::{self, Submit};
-use crate::{Args, Device, Grid, Kernel, SafeKernel};
+
+/// The most buffers that the short way takes.
+const MAX_SHORT_USES: usize = 16;
 
 impl Stream {
     /// Launches a kernel after earlier work of this stream, and after work elsewhere that conflicts
     /// with its use of the buffers. The buffers and the module may be dropped straight away.
     ///
-    /// An empty grid launches nothing. When the hardware queue is full, the call waits for room.
+    /// An empty grid launches nothing.
     ///
     /// # Errors
     ///
@@ -61,22 +68,45 @@ impl Stream {
         args: &impl Visit<P>,
         location: &'static Location<'static>,
     ) -> Result<()> {
-        // Everything unusual is left to calls at the end, so that the rest stays in registers.
-        if tool::active() || plan.entry.needs_services || grid.is_empty() {
-            // SAFETY: the caller makes the same promise.
-            return unsafe { self.launch_unusual(plan, grid, args, location) };
+        // SAFETY: the caller makes the same promise.
+        unsafe {
+            if self.try_launch(plan, &grid, args).is_some() {
+                return Ok(());
+            }
+            self.launch_in_full(plan, grid, args, location)
         }
-        let shared = self.admit(plan, &grid, args)?;
-        let first_attempt = self.timeline.try_enqueue(
-            #[inline(always)]
-            // SAFETY: the caller makes the same promise, and the launch has been admitted.
-            |turn| unsafe { dispatch(turn, plan, &grid, args, shared, None, None) },
-        );
-        match first_attempt {
-            Ok(()) => Ok(()),
-            // SAFETY: as above.
-            Err(stall) => unsafe { self.persist(Some(stall), plan, grid, args, shared, None) },
+    }
+
+    /// The short way, for a valid launch that needs nothing special and follows only this stream.
+    /// It is inlined for each signature, and leaves every error and all else to the full way.
+    ///
+    /// # Safety
+    ///
+    /// As for [`launch`](Self::launch).
+    #[inline(always)]
+    unsafe fn try_launch<P>(&self, plan: &Plan, grid: &Grid, args: &impl Visit<P>) -> Option<()> {
+        let entry = &*plan.entry;
+        if tool::active() || entry.needs_binding || grid.is_empty() {
+            return None;
         }
+        plan.check(&self.device, grid, args).ok()?;
+        self.device
+            .make_room_for_scratch(plan.scratch_bytes())
+            .ok()?;
+        let mut collector = Collector::new(&self.device, ArrayVec::<_, MAX_SHORT_USES>::new());
+        args.visit(&mut collector).ok()?;
+        let kernel = plan.for_queue(collector.footprint);
+        // SAFETY: the caller answers for the kernel, whose code the owner keeps loaded.
+        let launched = unsafe {
+            self.submitter.try_launch(
+                &mut collector.uses,
+                kernel,
+                Some(&entry.owner),
+                #[inline(always)]
+                |block| plan.encode(block, grid, args).ok(),
+            )
+        };
+        launched.map(drop)
     }
 
     /// # Safety
@@ -84,22 +114,20 @@ impl Stream {
     /// As for [`launch`](Self::launch).
     #[cold]
     #[inline(never)]
-    unsafe fn launch_unusual<P>(
+    unsafe fn launch_in_full<P>(
         &self,
         plan: &Plan,
         grid: Grid,
         args: &impl Visit<P>,
         location: &'static Location<'static>,
     ) -> Result<()> {
-        let launch = |observer: Option<&_>| {
+        let launch = |observer: Option<&Observer>| {
+            plan.check(&self.device, &grid, args)?;
             if grid.is_empty() {
-                return plan
-                    .check(&self.device, &grid, args)
-                    .and(self.device.hub().check());
+                return self.device.context().check();
             }
-            let shared = self.admit(plan, &grid, args)?;
-            // SAFETY: the caller makes the same promise, and the launch has been admitted.
-            unsafe { self.persist(None, plan, grid, args, shared, observer) }
+            // SAFETY: the caller makes the same promise, and the launch has been checked.
+            unsafe { self.submit_launch(plan, &grid, args, observer) }
         };
         if !tool::active() {
             return launch(None);
@@ -113,136 +141,116 @@ impl Stream {
             group_size: grid.group_size().map(narrow),
             location,
         });
-        observed(span, launch)
+        self.observed(span, launch)
     }
 
-    /// What comes before the first attempt. It tells whether the kernel touches shared memory.
-    #[inline(always)]
-    fn admit<P>(&self, plan: &Plan, grid: &Grid, args: &impl Visit<P>) -> Result<bool> {
-        plan.check(&self.device, grid, args)?;
-        self.device.make_room_for_scratch(plan.scratch_bytes())?;
-        // Before any lock, so that the buffers' cache lines are all fetched at the same time.
-        let mut reach = Reach {
-            device: &self.device,
-            shared: false,
-        };
-        args.visit(&mut reach).map_err(|error| named(error, plan))?;
-        Ok(reach.shared)
-    }
-
-    /// Makes attempts until one succeeds or fails for good.
-    ///
     /// # Safety
     ///
-    /// As for [`dispatch`].
-    #[cold]
-    #[inline(never)]
-    unsafe fn persist<P>(
+    /// As for [`launch`](Self::launch). The launch has passed [`Plan::check`].
+    unsafe fn submit_launch<P>(
         &self,
-        stalled: Option<Stall>,
         plan: &Plan,
-        grid: Grid,
+        grid: &Grid,
         args: &impl Visit<P>,
-        shared: bool,
         observer: Option<&Observer>,
     ) -> Result<()> {
-        let bind = plan.entry.needs_services.then_some(bind_services as Bind);
-        let outcome = self.timeline.enqueue_after(stalled, |turn| {
-            // SAFETY: the caller makes the same promise.
-            unsafe { dispatch(turn, plan, &grid, args, shared, bind, observer) }
-        });
-        outcome.map_err(|error| named(error, plan))
-    }
-}
-
-/// One attempt. A kernel that needs services must be given `bind`.
-///
-/// # Safety
-///
-/// As for [`Stream::launch`]. The launch has been [admitted](Stream::admit).
-#[inline(always)]
-unsafe fn dispatch<P>(
-    turn: &mut Turn<'_>,
-    plan: &Plan,
-    grid: &Grid,
-    args: &impl Visit<P>,
-    shared: bool,
-    bind: Option<Bind>,
-    observer: Option<&Observer>,
-) -> Result<(), Stall> {
-    let entry = &*plan.entry;
-    args.visit(&mut Tracker(turn))?;
-    let addresses = bind.map_or(Ok(QueueAddresses::default()), |bind| bind(turn, plan))?;
-    turn.hold(&entry.owner);
-    // SAFETY: the caller answers for the kernel. The timeline now holds its code, and its buffers
-    // know of this operation.
-    unsafe {
-        turn.dispatch(
-            entry.object,
-            entry.kernarg,
-            shared || bind.is_some(),
+        let entry = &plan.entry;
+        let named = |error: Error| error.context(format_args!("launch kernel `{}`", entry.name));
+        self.device.context().check().map_err(named)?;
+        self.device.make_room_for_scratch(plan.scratch_bytes())?;
+        let mut collector = Collector::new(&self.device, SmallVec::<[_; 8]>::new());
+        args.visit(&mut collector).map_err(named)?;
+        if entry.needs_services {
+            // It talks to the host, and its output is looked for as soon as it has finished.
+            collector.footprint = Footprint {
+                writes_host: true,
+                ..Footprint::UNTRACKED
+            };
+        }
+        let binder = (entry.needs_binding).then(|| entry.clone() as Arc<dyn Binder>);
+        let kernel = plan.for_queue(collector.footprint);
+        let submission = Submission {
+            owners: std::slice::from_ref(&entry.owner),
             observer,
-            #[inline(always)]
-            |block, queue| plan.encode(block, grid, args, QueueAddresses { queue, ..addresses }),
-        )
+            ..Submission::launch(kernel, binder, |block| plan.encode(block, grid, args))?
+        };
+        // SAFETY: the caller answers for the kernel, whose code the owner keeps loaded.
+        let submitted = unsafe { self.submitter.submit(&mut collector.uses, submission) };
+        submitted.map(drop).map_err(named)
     }
 }
 
-#[cold]
-fn named(error: Error, plan: &Plan) -> Error {
-    error.context(format_args!("launch kernel `{}`", plan.entry.name))
+impl Plan {
+    #[inline(always)]
+    fn for_queue(&self, footprint: Footprint) -> queue::Kernel {
+        queue::Kernel {
+            object: self.entry.object,
+            kernarg: self.entry.kernarg,
+            footprint,
+        }
+    }
 }
 
-type Bind = fn(&mut Turn<'_>, &Plan) -> Result<QueueAddresses, Stall>;
-
-#[cold]
-fn bind_services(turn: &mut Turn<'_>, plan: &Plan) -> Result<QueueAddresses, Stall> {
-    let entry = &*plan.entry;
-    let services = &entry.device.channels().services;
-    let binding =
-        turn.bind(|queue| services.bind(&entry.image.attachment, &entry.metadata, queue))?;
-    Ok(QueueAddresses {
-        printf: binding.printf,
-        hostcall: binding.hostcall,
-        heap: binding.heap,
-        queue: 0,
-    })
+/// Lists a kernel's uses of memory, lets its GPU reach each, and works out its fences.
+struct Collector<'d, L> {
+    device: &'d Device,
+    uses: L,
+    footprint: Footprint,
 }
 
-/// Lets a GPU reach each buffer of a kernel.
-struct Reach<'a> {
-    device: &'a Device,
-    /// The kernel touches memory that needs fences at system scope.
-    shared: bool,
-}
-
-impl Sink for Reach<'_> {
-    type Error = Error;
+impl<'d, L> Collector<'d, L> {
+    #[inline(always)]
+    fn new(device: &'d Device, uses: L) -> Self {
+        let footprint = Footprint {
+            // Any kernel may have been given such an address, in a table or a structure.
+            must_acquire: device.context().has_exposed_memory(),
+            ..Footprint::default()
+        };
+        Self {
+            device,
+            uses,
+            footprint,
+        }
+    }
 
     #[inline(always)]
-    fn uses(&mut self, view: &View<'_>, _: Access) -> Result<()> {
-        // A GPU always reaches its own memory.
-        if view.is_shared_for(self.device) {
+    fn reach(&mut self, view: &View<'_>, access: Access) -> Result<()> {
+        let locality = view.locality(self.device);
+        if locality != Locality::Local {
             view.grant(self.device)?;
-            self.shared = true;
+            self.footprint.add(locality, access);
         }
         Ok(())
     }
+}
 
-    #[inline]
+/// For the short way, which gives up on an empty buffer so that the list has a fixed length.
+impl<'a> Sink<'a> for Collector<'_, ArrayVec<Use<'a>, MAX_SHORT_USES>> {
+    type Error = ();
+
+    #[inline(always)]
+    fn uses(&mut self, view: &View<'a>, access: Access) -> Result<(), ()> {
+        self.uses
+            .try_push(view.used(access).ok_or(())?)
+            .map_err(drop)?;
+        self.reach(view, access).map_err(drop)
+    }
+
+    #[inline(always)]
     fn untracked(&mut self) {
-        self.shared = true;
+        self.footprint.join(Footprint::UNTRACKED);
     }
 }
 
-/// Records a kernel's use of each buffer.
-struct Tracker<'a, 'b>(&'a Turn<'b>);
+impl<'a> Sink<'a> for Collector<'_, SmallVec<[Use<'a>; 8]>> {
+    type Error = Error;
 
-impl Sink for Tracker<'_, '_> {
-    type Error = Stall;
+    fn uses(&mut self, view: &View<'a>, access: Access) -> Result<()> {
+        self.uses.extend(view.used(access));
+        self.reach(view, access)
+    }
 
-    #[inline(always)]
-    fn uses(&mut self, view: &View<'_>, access: Access) -> Result<(), Stall> {
-        view.record(self.0, access)
+    fn untracked(&mut self) {
+        self.footprint.join(Footprint::UNTRACKED);
     }
 }

@@ -2,6 +2,7 @@
 
 mod copy;
 mod event;
+mod fill;
 mod launch;
 mod rect;
 mod staging;
@@ -15,26 +16,37 @@ pub(crate) use copy::check_lengths;
 pub use event::{Completion, Event};
 use hsa::Result;
 
-use crate::heap::Home;
-use crate::memory::{Lease, byte_size};
-use crate::schedule::{Deadline, Observer, Timeline};
+use crate::device::Device;
+use crate::heap::{Home, Requester};
+use crate::memory::{Buffer, Lease, byte_size};
+use crate::queue::{Deadline, Observer, Work};
+use crate::submit::{Submission, Submitter};
 use crate::tool::Span;
-use crate::{Buffer, Device};
+
+/// With so many records waiting for a tool, each traced operation pauses for a moment.
+const MAX_UNDELIVERED: u64 = 16_384;
+const TOOL_PAUSE: Duration = Duration::from_millis(1);
 
 /// A sequence of kernels, copies, fills and callbacks that run in order, while the host goes on.
 ///
-/// Streams are cheap: they are pooled, and share a few hardware queues. Dropping one neither waits
-/// for its work nor cancels it.
+/// Streams are cheap. One that is idle takes an idle hardware queue for its next work, so streams
+/// that share no buffer or event do not wait for one another while no more are busy than the device
+/// has [queues](crate::Settings::queues). Dropping one neither waits for its work nor cancels it.
+///
+/// A call that submits work waits only when thousands of operations are in flight before it: at
+/// least 2,048 on its hardware queue, or 16,384 held back behind a callback or a large transfer.
 ///
 /// # Failure
 ///
-/// When work fails, so does everything that is ordered after it, on any stream. A stream that has
-/// failed refuses more work until [`synchronize`](Self::synchronize) has returned the error, and
-/// then works again. After a memory fault nothing does.
+/// When work fails, so does all later work of its stream, and work on any stream that reads what it
+/// wrote or waits for its event. A stream that has failed refuses more work until
+/// [`synchronize`](Self::synchronize) has returned the error, and then works again. After a memory
+/// fault nothing does.
 #[doc(alias = "hipStream_t", alias = "CudaStream")]
 pub struct Stream {
     device: Device,
-    pub(crate) timeline: Arc<Timeline>,
+    submitter: Arc<Submitter>,
+    number: u64,
     staged: staging::Staged,
 }
 
@@ -42,10 +54,12 @@ impl Device {
     /// A new stream.
     #[doc(alias = "hipStreamCreate")]
     pub fn stream(&self) -> Result<Stream> {
-        self.hub().check()?;
+        self.context().check()?;
+        let (submitter, number) = self.streams().open(self.queues());
         Ok(Stream {
             device: self.clone(),
-            timeline: self.take_timeline(),
+            submitter,
+            number,
             staged: staging::Staged::default(),
         })
     }
@@ -59,11 +73,20 @@ impl Stream {
     }
 
     /// The number by which [tools](crate::tool) know it. A later stream may reuse it.
+    #[inline]
     pub fn id(&self) -> u64 {
-        self.timeline.id as u64
+        self.number
+    }
+
+    #[inline(always)]
+    pub(crate) fn submitter(&self) -> &Submitter {
+        &self.submitter
     }
 
     /// Allocates `len` elements with unspecified values, from the cache if it can.
+    ///
+    /// If buffers that this stream allocated have been dropped while work uses them, and they hold
+    /// over an eighth of the GPU's memory beyond the cache, it first waits for some of that work.
     ///
     /// # Errors
     ///
@@ -72,30 +95,42 @@ impl Stream {
     #[track_caller]
     #[doc(alias = "hipMallocAsync")]
     pub fn alloc<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
-        let size = byte_size::<T>(len)?;
-        let lease = Lease::allocate(&self.device, Home::Device, size, Some(&self.timeline))?;
+        let (size, requester) = (byte_size::<T>(len)?, Requester::Stream(self.submitter.id()));
+        let lease = Lease::allocate(&self.device, Home::Device, size, requester, Some(self.id()))?;
         Ok(Buffer::new(lease, len))
     }
 
     /// Allocates `len` elements and fills them with zeros.
     #[track_caller]
     pub fn zeros<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
-        let mut buffer = self.alloc(len)?;
-        self.fill(&mut buffer, T::zeroed())?;
+        let mut buffer = self.alloc::<T>(len)?;
+        self.fill_view(&buffer.slice_mut(..)?.0.view, &[0])?;
         Ok(buffer)
     }
 
-    /// Calls `callback` on a thread of the runtime once earlier work has finished. Later work waits
-    /// for it to return. If earlier work fails, it is dropped uncalled.
+    /// Calls `callback` on a thread of the runtime once earlier work has finished. Later work of
+    /// this stream waits for it to return, and other streams go on, however long it takes. If
+    /// earlier work fails, it is dropped uncalled.
     ///
     /// It may enqueue work, but a call that would have to wait for the GPU returns an error. A
     /// panic in it fails the stream.
     #[doc(alias = "hipLaunchHostFunc")]
     pub fn callback(&self, callback: impl FnOnce() + Send + 'static) -> Result<()> {
-        self.timeline.enqueue_callback(Box::new(callback))
+        let work = Work::Callback(Box::new(callback));
+        self.submitter
+            .submit_marker(Submission::new(work))
+            .map(drop)
     }
 
-    /// Waits for all its work, and returns the first failure.
+    /// Whether all its work has finished, without waiting. A failure is an error, and stays one
+    /// until [`synchronize`](Self::synchronize) has returned it.
+    #[doc(alias = "hipStreamQuery")]
+    pub fn is_done(&self) -> Result<bool> {
+        self.submitter.context().check()?;
+        event::is_done(self.submitter.tail(), &self.device)
+    }
+
+    /// Waits until all its work has stopped, and returns the first failure.
     #[doc(alias = "hipStreamSynchronize")]
     pub fn synchronize(&self) -> Result<()> {
         self.synchronize_until(Deadline::NEVER)
@@ -107,26 +142,37 @@ impl Stream {
         self.synchronize_until(Deadline::after(timeout))
     }
 
-    pub(crate) fn synchronize_until(&self, deadline: Deadline) -> Result<()> {
-        self.timeline.synchronize(deadline)?;
-        self.device.sweep();
-        Ok(())
+    fn synchronize_until(&self, deadline: Deadline) -> Result<()> {
+        let outcome = self.submitter.synchronize(deadline);
+        if !matches!(&outcome, Err(error) if error.kind() == hsa::ErrorKind::Timeout) {
+            self.device.after_wait();
+        }
+        outcome
     }
-}
 
-/// Runs an operation between the two events that tools get for it.
-fn observed<T>(span: Span, operation: impl FnOnce(Option<&Observer>) -> Result<T>) -> Result<T> {
-    let observer = span.pending().map(Observer::Trace);
-    let outcome = operation(observer.as_ref());
-    span.end(outcome.as_ref().map(drop));
-    outcome
+    /// Runs an operation between the two events that tools get for it.
+    fn observed(
+        &self,
+        span: Span,
+        operation: impl FnOnce(Option<&Observer>) -> Result<()>,
+    ) -> Result<()> {
+        let observer = span.pending().map(Observer::Trace);
+        let context = self.device.context();
+        if observer.is_some() && context.is_healthy() {
+            context
+                .workers
+                .wait_for_ordered(MAX_UNDELIVERED, TOOL_PAUSE);
+        }
+        let outcome = operation(observer.as_ref());
+        span.end(outcome.as_ref().map(drop));
+        outcome
+    }
 }
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        if self.device.hub().check().is_ok() {
-            self.timeline.tidy();
-            self.device.return_timeline(&self.timeline);
+        if self.device.context().is_healthy() {
+            self.device.streams().close(&self.submitter, self.number);
         }
     }
 }

@@ -6,10 +6,17 @@ use bytemuck::Pod;
 use hsa::{Error, ErrorKind, Pitched, RawRectCopy, Result};
 
 use super::Stream;
-use crate::heap::Access;
-use crate::memory::View;
-use crate::schedule::Observer;
-use crate::{Slice, SliceMut};
+use super::copy::check_disjoint;
+use crate::device::Rect;
+use crate::heap::Home;
+use crate::memory::{HostBuffer, Lease, Slice, SliceMut, View};
+use crate::order::Access;
+use crate::queue::{Deadline, Observer, Shape};
+use crate::submit::Use;
+
+/// The largest pitches of rows and planes that every copy engine takes, in bytes (ROCr's
+/// `BuildCopyRectCommand`, in amd_blit_sdma.cpp).
+const ENGINE_PITCHES: [usize; 2] = [1 << 19, 1 << 28];
 
 /// A box in one buffer, in bytes. The view runs from its first byte to its last.
 struct Region<'a> {
@@ -31,9 +38,6 @@ impl Stream {
     /// assert_eq!(stream.download(&corner)?, [5, 6, 8, 9]);
     /// # Ok::<(), hsa_runtime::Error>(())
     /// ```
-    ///
-    /// Where addresses and pitches are multiples of 4 bytes this is one transfer. Otherwise, and
-    /// without copy engines, it is one per row.
     #[track_caller]
     #[doc(alias = "hipMemcpy2DAsync")]
     pub fn copy_2d<'a, T: Pod>(
@@ -61,7 +65,7 @@ impl Stream {
         extent: [usize; 3],
     ) -> Result<()> {
         if extent.contains(&0) || size_of::<T>() == 0 {
-            return self.device.hub().check();
+            return self.device.context().check();
         }
         let source = self.region("source", source.into(), source_pitches, extent)?;
         let destination = self.region(
@@ -71,19 +75,15 @@ impl Stream {
             extent,
         )?;
         let extent = [extent[0] * size_of::<T>(), extent[1], extent[2]];
+        check_disjoint(&self.device, &source.view, &destination.view)?;
         let places = || (source.view.place(), destination.view.place());
-        self.data_op(
-            None,
-            places,
-            extent.iter().product(),
-            Location::caller(),
-            |observer| match self.copy_whole(&source, &destination, extent, observer) {
-                Err(error) if error.kind() == ErrorKind::Unsupported => {
-                    self.copy_rows(&source, &destination, extent, observer)
-                }
-                outcome => outcome,
-            },
-        )
+        let (bytes, location) = (extent.iter().product(), Location::caller());
+        self.data_op(None, places, bytes, location, |observer| {
+            if source.view.len() == bytes && destination.view.len() == bytes {
+                return (self.transfer(&source.view, &destination.view, observer)).map(drop);
+            }
+            self.copy_box(&source, &destination, extent, observer)
+        })
     }
 
     fn region<'a, T: Pod>(
@@ -121,45 +121,120 @@ impl Stream {
         })
     }
 
-    fn copy_whole(
+    fn copy_box(
         &self,
         source: &Region<'_>,
         destination: &Region<'_>,
         extent: [usize; 3],
         observer: Option<&Observer>,
     ) -> Result<()> {
-        let Some(route) = self.route(&source.view, &destination.view)? else {
-            return self.copy_rows(source, destination, extent, observer);
+        // One use for each side covers the gaps between the rows too. Only if failed work wrote
+        // somewhere in there does it matter exactly which bytes are read and overwritten.
+        let is_dense = destination.view.len() == extent.iter().product::<usize>();
+        let access = if is_dense {
+            Access::Overwrite
+        } else {
+            Access::Update
         };
-        let pitched =
-            |region: &Region<'_>| Pitched::new(region.view.address(), region.row, region.plane);
-        self.timeline.enqueue(|turn| {
-            source.view.record(turn, Access::Read)?;
-            destination.view.record(turn, Access::Update)?;
-            turn.copy(observer, |after, done| {
-                let (from, to) = (pitched(source), pitched(destination));
-                let copy = RawRectCopy::new(to, route.to, from, route.from, extent).after(after);
-                // SAFETY: `region` has checked that each box lies in its view. The views are
-                // reachable, disjoint and recorded as in use, and the timeline keeps the signals.
-                unsafe { copy.submit(done) }
-            })
+        let mut uses = vec![
+            source.view.use_as(Access::Read)?,
+            destination.view.use_as(access)?,
+        ];
+        if self.submitter.check(&mut uses).is_err() {
+            uses = source.uses(extent, Access::Read).collect();
+            uses.extend(destination.uses(extent, Access::Overwrite));
+            self.submitter.check(&mut uses)?;
+        }
+
+        let views = [(&source.view, Access::Read), (&destination.view, access)];
+        if let Some((blit, footprint)) = self.blit_for(views)? {
+            let launch = blit.copy_rect(source.rect(), destination.rect(), extent);
+            // SAFETY: `region` has checked that each box lies in its view.
+            return unsafe { self.launch_blit(&launch, &mut uses, footprint, observer) }.map(drop);
+        }
+        let shape = Shape::Rect {
+            extent,
+            from_pitches: source.rect().pitches,
+            to_pitches: destination.rect().pitches,
+        };
+        if self.suits_engine(source, destination, extent)?
+            && let Some(copy) = self.engine_copy(&source.view, &destination.view, shape)?
+        {
+            // SAFETY: as above, and the views are disjoint.
+            return unsafe { self.submit_copy(copy, &mut uses, observer) }.map(drop);
+        }
+        let mut rows = source.rows(extent).zip(destination.rows(extent));
+        rows.try_for_each(|(from, to)| self.transfer(&from, &to, observer).map(drop))
+    }
+
+    /// Whether ROCr will copy the box. The copy may start long after this call, when it is too late
+    /// to go row by row instead.
+    fn suits_engine(&self, from: &Region<'_>, to: &Region<'_>, extent: [usize; 3]) -> Result<bool> {
+        let pitched = |it: &Region<'_>| Pitched::new(it.view.address(), it.row, it.plane);
+        let fits = |it: &Region<'_>| {
+            it.row <= ENGINE_PITCHES[0] && (extent[2] == 1 || it.plane <= ENGINE_PITCHES[1])
+        };
+        let Some(mover) = from.view.gpu().or(to.view.gpu()) else {
+            return Ok(false);
+        };
+        let gpu = mover.agent();
+        if !(fits(from) && fits(to))
+            || RawRectCopy::new(pitched(to), gpu, pitched(from), gpu, extent)
+                .check()
+                .is_err()
+        {
+            return Ok(false);
+        }
+        let probe = || mover.stream()?.try_rect_engine();
+        mover.has_rect_engine().get_or_try_init(probe).copied()
+    }
+
+    /// Finds out whether ROCr has an engine for rectangles, by copying a tiny one.
+    fn try_rect_engine(&self) -> Result<bool> {
+        let host = HostBuffer::<u8>::pooled(&self.device, Home::Pinned, 4)?;
+        let device = Lease::take(&self.device, Home::Device, 4)?;
+        let (source, destination) = (Slice::from(&host).view, View::new(&device, 4));
+        let shape = Shape::Rect {
+            extent: [4, 1, 1],
+            from_pitches: [4; 2],
+            to_pitches: [4; 2],
+        };
+        let Some(copy) = self.engine_copy(&source, &destination, shape)? else {
+            return Ok(false);
+        };
+        let uses = &mut [
+            source.use_as(Access::Read)?,
+            destination.use_as(Access::Overwrite)?,
+        ];
+        // SAFETY: the copy touches exactly the two views.
+        let outcome = match unsafe { self.submit_copy(copy, uses, None) } {
+            // The engine was busy, so ROCr has not been asked yet.
+            Ok(copy) if copy.held_back() > 0 => self.submitter.synchronize(Deadline::NEVER),
+            outcome => outcome.map(drop),
+        };
+        match outcome {
+            Err(error) if error.kind() == ErrorKind::Unsupported => Ok(false),
+            outcome => outcome.map(|()| true),
+        }
+    }
+}
+
+impl<'a> Region<'a> {
+    fn rect(&self) -> Rect {
+        Rect {
+            address: self.view.address(),
+            pitches: [self.row, self.plane],
+        }
+    }
+
+    fn rows(&self, [width, height, depth]: [usize; 3]) -> impl Iterator<Item = View<'a>> {
+        (0..depth * height).map(move |row| {
+            let start = row / height * self.plane + row % height * self.row;
+            self.view.part(start..start + width)
         })
     }
 
-    fn copy_rows(
-        &self,
-        source: &Region<'_>,
-        destination: &Region<'_>,
-        [width, height, depth]: [usize; 3],
-        observer: Option<&Observer>,
-    ) -> Result<()> {
-        for (z, y) in (0..depth).flat_map(|z| (0..height).map(move |y| (z, y))) {
-            let [from, to] = [source, destination].map(|region| {
-                let start = z * region.plane + y * region.row;
-                region.view.part(start..start + width)
-            });
-            self.transfer(&from, &to, observer)?;
-        }
-        Ok(())
+    fn uses(&self, extent: [usize; 3], access: Access) -> impl Iterator<Item = Use<'a>> {
+        self.rows(extent).filter_map(move |row| row.used(access))
     }
 }

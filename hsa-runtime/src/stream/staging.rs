@@ -8,18 +8,21 @@ use std::panic::Location;
 
 use bytemuck::Pod;
 use hsa::{Error, ErrorKind, Result};
-use parking_lot::Mutex;
 
 use super::{Stream, check_lengths};
+use crate::device::Device;
 use crate::heap::Home;
-use crate::memory::View;
-use crate::schedule::{Deadline, Observer, Until};
+use crate::memory::{Buffer, HostBuffer, Slice, SliceMut, View};
+use crate::order::{Access, Point};
+use crate::queue::{Deadline, Observer, SyncPoint};
+use crate::sync::{Mutex, may_wait};
 use crate::tool::Place;
-use crate::{Buffer, Device, HostBuffer, Slice, SliceMut};
 
 const CHUNK: usize = 4 << 20;
 /// How many chunks of one stream are in flight while the host works on the next.
 const CHUNKS_IN_FLIGHT: usize = 3;
+/// With so much pinned memory held by its uploads, a stream's next upload waits.
+const MAX_STAGED: usize = 32 << 20;
 
 /// A stream's uploads that may still hold pinned memory.
 #[derive(Default)]
@@ -27,14 +30,14 @@ pub(super) struct Staged(Mutex<Uploads>);
 
 #[derive(Default)]
 struct Uploads {
-    /// The number of each copy, and the pinned bytes it holds.
-    copies: VecDeque<(u64, usize)>,
+    /// Each copy, and the pinned bytes that it holds.
+    copies: VecDeque<(SyncPoint, usize)>,
     bytes: usize,
 }
 
 impl Stream {
     /// Allocates a buffer and copies `source` into it. The call returns when `source` has been read,
-    /// which for a large slice means waiting for all but its last few megabytes to arrive.
+    /// and waits only while 32 MiB of the stream's uploads have yet to arrive.
     #[track_caller]
     #[doc(alias = "hipMemcpyHtoDAsync", alias = "clone_htod")]
     pub fn upload<T: Pod>(&self, source: &[T]) -> Result<Buffer<T>> {
@@ -44,6 +47,7 @@ impl Stream {
     }
 
     /// Like [`upload`](Self::upload), into existing elements of the same number.
+    #[inline]
     #[track_caller]
     #[doc(alias = "memcpy_htod")]
     pub fn upload_into<'a, T: Pod>(
@@ -56,7 +60,12 @@ impl Stream {
         let view = &destination.view;
         let places = || (Place::host(source.as_ptr() as u64), view.place());
         self.data_op(None, places, view.len(), Location::caller(), |observer| {
-            self.stage_to(bytemuck::cast_slice(source), view, observer)
+            // A few bytes travel in a kernel's arguments, as a fill that fits once.
+            let bytes = bytemuck::cast_slice(source);
+            if self.fill_by_kernel(view, bytes, observer)? {
+                return Ok(());
+            }
+            self.stage_to(bytes, view, observer)
         })
     }
 
@@ -108,30 +117,30 @@ impl Stream {
             let mut pinned = staging(&destination.lease.device, chunk.len())?;
             pinned.write()?[..chunk.len()].copy_from_slice(&source[chunk.clone()]);
             let staged = Slice::from(&pinned).view.part(0..chunk.len());
-            let seq = self.transfer(&staged, &destination.part(chunk), observer)?;
+            let copy = self.transfer(&staged, &destination.part(chunk), observer)?;
             let mut uploads = self.staged.0.lock();
-            uploads.copies.push_back((seq, pinned.len()));
+            uploads.copies.push_back((copy, pinned.len()));
             uploads.bytes += pinned.len();
         }
         Ok(())
     }
 
     fn await_staging_room(&self) -> Result<()> {
-        self.device.hub().check()?;
+        let context = self.device.context();
+        context.check()?;
         loop {
             let mut uploads = self.staged.0.lock();
-            let Some(&(seq, bytes)) = uploads.copies.front() else {
+            let Some(&(oldest, bytes)) = uploads.copies.front() else {
                 return Ok(());
             };
-            let oldest = self.timeline.point(seq);
             if oldest.has_stopped() {
                 uploads.copies.pop_front();
                 uploads.bytes -= bytes;
-            } else if uploads.bytes < CHUNKS_IN_FLIGHT * CHUNK {
+            } else if uploads.bytes < MAX_STAGED || !may_wait() {
                 return Ok(());
             } else {
                 drop(uploads);
-                oldest.wait(Until::Stopped, Deadline::NEVER)?;
+                oldest.wait_until_stopped(context, Deadline::NEVER)?;
             }
         }
     }
@@ -143,37 +152,47 @@ impl Stream {
         observer: Option<&Observer>,
     ) -> Result<()> {
         let (mut chunks, mut in_flight) = (chunks(source.len()), VecDeque::new());
+        if source.len() > CHUNK {
+            self.submitter.check(&mut [source.use_as(Access::Read)?])?;
+        }
         loop {
             for chunk in chunks.by_ref().take(CHUNKS_IN_FLIGHT - in_flight.len()) {
                 let pinned = staging(&source.lease.device, chunk.len())?;
                 let staged = Slice::from(&pinned).view.part(0..chunk.len());
-                let seq = self.transfer(&source.part(chunk.clone()), &staged, observer)?;
-                in_flight.push_back((seq, pinned, chunk));
+                let copy = self.transfer(&source.part(chunk.clone()), &staged, observer)?;
+                in_flight.push_back((copy, pinned, chunk));
             }
-            let Some((seq, pinned, chunk)) = in_flight.pop_front() else {
+            let Some((copy, pinned, chunk)) = in_flight.pop_front() else {
                 return Ok(());
             };
-            self.timeline
-                .point(seq)
-                .wait(Until::Done, Deadline::NEVER)?;
+            copy.wait(self.device.context(), Deadline::NEVER)?;
             destination[chunk.clone()].copy_from_slice(&pinned.read()?[..chunk.len()]);
         }
     }
 
-    /// Copies between GPUs that cannot reach each other, and returns the last copy's number.
+    /// Copies between GPUs that cannot reach each other, and returns the last copy.
     pub(super) fn relay(
         &self,
         source: &View<'_>,
         destination: &View<'_>,
         observer: Option<&Observer>,
-    ) -> Result<u64> {
+    ) -> Result<SyncPoint> {
+        let uses = &mut [
+            source.use_as(Access::Read)?,
+            destination.use_as(Access::Overwrite)?,
+        ];
+        self.submitter.check(uses)?;
         let mut pinned = staging(&source.lease.device, source.len().min(CHUNK))?;
         let relay = SliceMut::from(&mut pinned).0.view;
-        chunks(source.len()).try_fold(0, |_, chunk| {
+        let forward = |chunk: Range<usize>| {
             let relay = relay.part(0..chunk.len());
             self.transfer(&source.part(chunk.clone()), &relay, observer)?;
             self.transfer(&relay, &destination.part(chunk), observer)
-        })
+        };
+        let first = forward(0..relay.len().min(source.len()))?;
+        chunks(source.len())
+            .skip(1)
+            .try_fold(first, |_, chunk| forward(chunk))
     }
 }
 

@@ -1,8 +1,9 @@
 //! Running a tool's code.
 
 use std::cell::Cell;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
+
+use crate::sync::catch_panic;
 
 /// How long a callback on another thread is waited for.
 pub(super) const PATIENCE: Duration = Duration::from_secs(30);
@@ -25,8 +26,7 @@ pub(super) fn this_thread() -> u32 {
 /// Runs a callback. `None` if it panicked.
 pub(super) fn invoke<R>(callback: impl FnOnce() -> R) -> Option<R> {
     let outer = IN_CALLBACK.replace(true);
-    let result = catch_unwind(AssertUnwindSafe(callback));
+    let result = catch_panic("call a tool", callback);
     IN_CALLBACK.set(outer);
-    // The payload is leaked because dropping it could panic again.
-    result.map_err(std::mem::forget).ok()
+    result.ok()
 }

@@ -97,6 +97,14 @@ impl<'a> RawRectCopy<'a> {
         }
     }
 
+    /// Fails with [`ErrorKind::Unsupported`] if the box has a shape that ROCr cannot copy. ROCr may
+    /// still refuse one that passes: see [`submit`](Self::submit).
+    pub fn check(&self) -> Result<()> {
+        let sides = [self.dst, self.src].map(|side| side.for_c(self.extent).map(drop));
+        (sides.into_iter().fold(self.range().map(drop), Result::and))
+            .map_err(|reason| Error::new(ErrorKind::Unsupported, self.operation(), reason))
+    }
+
     /// Starts the copy, which decrements `completion` when it is done. On an error nothing starts.
     ///
     /// [`ErrorKind::Unsupported`] means that ROCr cannot do it, and that it must go row by row: a

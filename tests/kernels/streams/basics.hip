@@ -25,3 +25,4 @@ extern "C" __global__ void give_up(unsigned* x) {
   __builtin_trap();
 }
 extern "C" __global__ void bad_opcode() { asm volatile(".long 0xffffffff"); }
+extern __device__ __attribute__((visibility("default"))) const unsigned squares[4] = {0, 1, 4, 9};

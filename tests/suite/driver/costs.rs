@@ -163,9 +163,12 @@ fn a_wait_within_one_gpu_acquires_at_system_scope_only_after_a_copy() {
             bench.launch(0);
             hand_over(bench);
         });
-        let host = bench.rig.gpu.pinned::<u32>(64).unwrap();
+        // Large enough for a copy engine.
+        let host = bench.rig.gpu.pinned::<u8>(1 << 20).unwrap();
+        let mut device = bench.streams[0].alloc(host.len()).unwrap();
+        bench.streams[0].copy(&host, &mut device).unwrap();
         let after_copy = bench.count(["system_acquires"], |bench| {
-            bench.streams[0].copy(&host, &mut bench.buffers[0]).unwrap();
+            bench.streams[0].copy(&host, &mut device).unwrap();
             hand_over(bench);
         });
         assert_eq!((after_kernel, after_copy), ([0], [1]));
@@ -183,5 +186,54 @@ fn a_cached_buffer_costs_no_allocation_and_no_call_of_the_driver() {
             assert_eq!(heap.count_total, 0);
         });
         assert_eq!(counts, [0, 0]);
+    });
+}
+
+#[test]
+#[ignore = "needs the simulated driver"]
+fn a_fill_a_copy_and_a_small_upload_are_one_packet_each() {
+    Bench::run(&[], |mut bench| {
+        let mut large = [(); 2].map(|()| bench.streams[0].alloc::<u8>(64 << 20).unwrap());
+        let mut transfer = |bench: &mut Bench| {
+            let (stream, [a, b]) = (&bench.streams[0], &mut large);
+            stream.fill(&mut *a, 1).unwrap();
+            stream.copy(&*a, &mut *b).unwrap();
+            stream
+                .upload_into(&[2; 32], a.slice_mut(..32).unwrap())
+                .unwrap();
+            stream.copy_2d(&*a, 5, &mut *b, 3, [3, 20_000]).unwrap();
+        };
+        transfer(&mut bench);
+        let names = [
+            "dispatches",
+            "sdma_submissions",
+            "completion_signals",
+            "system_acquires",
+        ];
+        // The one signal is the wait's.
+        assert_eq!(bench.count(names, transfer), [4, 0, 1, 0]);
+    });
+}
+
+#[test]
+#[ignore = "needs the simulated driver"]
+fn synchronizing_a_device_costs_a_barrier_for_each_queue() {
+    Bench::run(&[], |mut bench| {
+        let streams = Vec::from_iter((0..1000).map(|_| bench.rig.stream()));
+        let mut memory = bench.streams[0].alloc::<u32>(streams.len()).unwrap();
+        let hold = driver().hold();
+        for (index, stream) in streams.iter().enumerate() {
+            bench
+                .rig
+                .step(stream, memory.slice_mut(index..=index).unwrap(), 1)
+                .unwrap();
+        }
+        drop(hold);
+        let dispatches = driver().counter("dispatches");
+        wait_until(|| driver().counter("dispatches") >= dispatches.max(1002));
+        let before = driver().counter("barriers");
+        bench.rig.gpu.synchronize().unwrap();
+        assert!(driver().counter("barriers") - before <= 8);
+        bench.launch(0);
     });
 }

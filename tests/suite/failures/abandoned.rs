@@ -32,6 +32,10 @@ fn abandon_a_pipeline(rng: &mut Rng, let_go: impl Fn(&mut Rng, Box<dyn Any>)) {
     graph.copy(&here, &mut there).unwrap();
     let node = graph.run(&add, one(), (there.slice_mut(..2).unwrap(), 1, 5));
 
+    // The first fill or copy on a GPU loads the runtime's own kernels, which cannot be held.
+    for stream in [&near, &far] {
+        stream.zeros::<u8>(1).unwrap().synchronize().unwrap();
+    }
     let hold = hold_work();
     near.copy(&source, &mut here).unwrap();
     near.run(&double, one(), (here.slice_mut(..1).unwrap(), 2, 0))

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use hsa::inject::{Injector, Resource, Rule};
 use hsa_runtime::{Buffer, Device, ErrorKind, InOut, Result, Settings, Stream};
-use hsa_tests::{Rerun, assert_error, isolated, kernel_file};
+use hsa_tests::{Rerun, assert_error, hold_work, isolated, kernel_file};
 
 use super::rig::{add_one, affine, count, in_forked_child, one, works};
 
@@ -61,11 +61,15 @@ fn streams_share_the_hardware_queues_that_there_are() {
 
         injector.limit(Resource::Queue, 2);
         let streams: Vec<_> = (0..8).map(|_| gpu.stream().unwrap()).collect();
-        assert!(
-            streams
-                .iter()
-                .all(|stream| count(stream, &affine, 5).unwrap() == 5)
-        );
+        let mut counters = Vec::from_iter(streams.iter().map(|it| it.upload(&[4]).unwrap()));
+        let hold = hold_work();
+        for (stream, counter) in streams.iter().zip(&mut counters) {
+            add_one(stream, &affine, counter).unwrap();
+        }
+        drop(hold);
+        for (stream, counter) in streams.iter().zip(&counters) {
+            assert_eq!(stream.download(counter).unwrap(), [5]);
+        }
         assert_eq!(injector.ledger().held(Resource::Queue).len(), 2);
     });
 }
@@ -174,22 +178,18 @@ fn a_failed_queue_that_will_not_stop_ends_all_work_and_frees_nothing() {
 }
 
 #[test]
-fn a_synchronize_that_cannot_get_a_signal_can_be_repeated() {
+fn work_that_was_accepted_can_be_waited_for_with_no_new_signal() {
     isolated(&[], || {
         let (injector, gpu) = (Injector::install().unwrap(), Device::open(0).unwrap());
         let (affine, stream) = (affine(&gpu), gpu.stream().unwrap());
-        let mut counter = gpu.fine_grained::<i32>(1).unwrap();
-        counter.write().unwrap()[0] = 0;
-        stream.run(&affine, one(), (&mut counter, 1, 1)).unwrap();
+        let mut counter = stream.upload(&[0]).unwrap();
         injector.add(Rule::call("hsa_amd_signal_create").unwrap().times(u64::MAX));
-        assert_error(
-            stream.synchronize(),
-            ErrorKind::OutOfResources,
-            &["create a signal", "GPU 0"],
-        );
-        injector.clear();
+        for _ in 0..5 {
+            add_one(&stream, &affine, &mut counter).unwrap();
+            stream.record().unwrap();
+        }
         stream.synchronize().unwrap();
-        assert_eq!(*counter.read().unwrap(), [1]);
+        assert_eq!(stream.download(&counter).unwrap(), [5]);
     });
 }
 

@@ -130,7 +130,7 @@ fn wakeups_of_our_threads() -> Vec<String> {
     let statuses =
         tasks.filter_map(|task| std::fs::read_to_string(task.ok()?.path().join("status")).ok());
     statuses
-        .filter(|status| status.contains("hsa-wakers") || status.contains("hsa-streams"))
+        .filter(|status| status.contains("hsa-completion") || status.contains("hsa-worker"))
         .map(|status| {
             status
                 .lines()
@@ -151,7 +151,7 @@ fn threads_start_on_first_need_and_sleep_when_idle() {
         hsa_tests::wait_until(|| {
             let before = wakeups_of_our_threads();
             std::thread::sleep(std::time::Duration::from_millis(200));
-            before.len() == 1 && before == wakeups_of_our_threads()
+            before.len() == 2 && before == wakeups_of_our_threads()
         });
     });
 }

@@ -220,8 +220,11 @@ fn a_failed_copy_does_not_overtake_a_healthy_reader() {
         writer.wait(&failing.record().unwrap()).unwrap();
         writer.copy(&bad, &mut shared).unwrap();
         drop(gate);
-        assert_error(writer.synchronize(), Trap, &[]);
+        assert_error(failing.synchronize(), Trap, &[]);
+        let waited = writer.synchronize_timeout(Duration::from_millis(100));
+        assert_error(waited, Timeout, &[]);
         drop(slow);
+        assert_error(writer.synchronize(), Trap, &[]);
         assert_eq!(reader.download(&read).unwrap(), [3]);
         assert_works(&rig, &writer);
     });

@@ -1,9 +1,14 @@
 //! `hsa-runtime`: streams, memory, launches, modules, graphs and faults.
 
+mod addresses;
+mod allocator;
+mod blits;
+mod containment;
 mod copies;
 mod devices;
 mod faults;
 mod graphs;
+mod independence;
 mod launches;
 mod memory;
 mod model;

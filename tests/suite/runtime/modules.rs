@@ -69,10 +69,10 @@ fn constructors_and_destructors_run_once_and_only_from_unsafe_code() {
     );
     let stream = gpu.stream().unwrap();
     for explicitly in [true, false] {
-        let farewell = stream.zeros::<u32>(1).unwrap();
+        let mut farewell = gpu.fine_grained::<u32>(1).unwrap();
         // SAFETY: they touch the module's globals and `farewell`, which outlives the module.
         let module = unsafe { gpu.load_with_constructors(&file) }.unwrap();
-        let address = farewell.as_ptr().address();
+        let address = farewell.as_ptr() as u64;
         stream
             .upload_into(&[address], &mut module.global("farewell").unwrap())
             .unwrap();
@@ -83,8 +83,9 @@ fn constructors_and_destructors_run_once_and_only_from_unsafe_code() {
             false => drop(module),
         }
         stream.synchronize().unwrap();
-        // Another test's thread may be the one that sees the module's last use finish.
-        hsa_tests::wait_until(|| stream.download(&farewell).unwrap() == [42]);
+        // A dropped module's destructors run once its last launch has been seen to finish.
+        let farewell = &farewell.atomics().unwrap()[0];
+        hsa_tests::wait_until(|| farewell.load(std::sync::atomic::Ordering::Acquire) == 42);
     }
 }
 

@@ -90,11 +90,15 @@ impl Rig {
     /// Holds up the stream, and the hardware queue it shares, until the gate is dropped. Other
     /// tests would be held up too, so use it in a process of its own.
     pub fn gate(&self, stream: &Stream) -> Gate {
-        let kernel = self.module.kernel::<(InOut<u32>,)>("gate").unwrap();
-        let mut flags = self.gpu.fine_grained::<u32>(2).unwrap();
+        self.try_gate(stream).unwrap()
+    }
+
+    pub fn try_gate(&self, stream: &Stream) -> Result<Gate> {
+        let kernel = self.module.kernel::<(InOut<u32>,)>("gate")?;
+        let mut flags = self.gpu.fine_grained::<u32>(2)?;
         // SAFETY: the kernel touches two elements.
-        unsafe { stream.launch(&kernel, one(), (&mut flags,)) }.unwrap();
-        Gate(flags)
+        unsafe { stream.launch(&kernel, one(), (&mut flags,)) }?;
+        Ok(Gate(flags))
     }
 }
 

@@ -182,8 +182,7 @@ fn a_count_that_may_fall_short_says_so() {
     isolated(&[("HSA_RS_PRINTF_BUFFER_SIZE", "1K")], || {
         let (printed, bench) = (Printed::capture(), Bench::new(BUFFERED));
         // With three launches in flight, the third has a short buffer.
-        let (open, gate) = std::sync::mpsc::channel::<()>();
-        bench.stream.callback(move || _ = gate.recv()).unwrap();
+        let open = hsa_tests::hold_work();
         for lines in [1, 1, 8000] {
             bench
                 .launch::<(u32, u32)>("chatter", 1, (1, lines))

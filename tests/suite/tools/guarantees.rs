@@ -77,7 +77,7 @@ fn a_call_that_fails_ends_with_its_error() {
         // SAFETY: the kernel touches no element.
         let too_wide = unsafe { stream.launch(&rig.step, Grid::exact(4096, 4096), (&mut x, 0, 0)) };
         assert_error(too_wide, InvalidArgument, &[]);
-        injector.add(Rule::call("hsa_amd_memory_async_copy").unwrap());
+        injector.add(Rule::call("hsa_queue_create").unwrap());
         let refused = stream.upload_into(&[1], &mut x).unwrap_err();
         drop(subscription);
 

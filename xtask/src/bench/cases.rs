@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use Peer::{Hip, Llvm, Ours, OursOpenmp, Raw};
-use Target::{AtMost, Cheaper, HalfTheInstructions, NearLaunch};
+use Target::{AtMost, Cheaper, HalfTheInstructions, Instructions, SlowsLikeRaw};
 
 /// By the name of the case, and the column.
 pub type Figures<T> = BTreeMap<(&'static str, Peer), T>;
@@ -73,8 +73,10 @@ pub enum Target {
     Cheaper(Peer, f64),
     /// We take at most so many times as long as the peer.
     AtMost(Peer, f64),
-    /// We take at most so many times as long as in the case `launch`.
-    NearLaunch(f64),
+    /// Against the case `launch`, we slow down at most so many times as much as raw C does.
+    SlowsLikeRaw(f64),
+    /// We take at most so many instructions.
+    Instructions(f64),
     HalfTheInstructions(Peer),
 }
 
@@ -137,6 +139,14 @@ const ALLOC: Case = Case {
     ..USUAL
 };
 
+const SMALL_TRANSFER: Case = Case {
+    targets: &[Instructions(700.0)],
+    operations: 200,
+    batches: 3,
+    counted: true,
+    ..USUAL
+};
+
 const ROUND_TRIP: Case = Case {
     figure: Figure::Latency,
     peers: &[Ours, Raw, Hip, Llvm],
@@ -156,9 +166,41 @@ const BANDWIDTH: Case = Case {
 pub static CASES: &[Case] = &[
     Case {
         name: "launch",
-        targets: &[Cheaper(Hip, 8.0), AtMost(Raw, 2.5)],
+        targets: &[Instructions(450.0), Cheaper(Hip, 10.0), AtMost(Raw, 2.0)],
         counted: true,
         ..USUAL
+    },
+    Case {
+        name: "arena",
+        targets: &[Instructions(600.0)],
+        ..USUAL
+    },
+    Case {
+        name: "shared",
+        targets: &[Instructions(600.0)],
+        operations: 250,
+        parts: 2,
+        ..USUAL
+    },
+    Case {
+        name: "eager",
+        targets: &[Instructions(850.0)],
+        operations: 200,
+        batches: 3,
+        counted: true,
+        ..USUAL
+    },
+    Case {
+        name: "fill",
+        ..SMALL_TRANSFER
+    },
+    Case {
+        name: "device_copy",
+        ..SMALL_TRANSFER
+    },
+    Case {
+        name: "small_upload",
+        ..SMALL_TRANSFER
     },
     Case {
         name: "graph",
@@ -168,6 +210,7 @@ pub static CASES: &[Case] = &[
     },
     Case {
         name: "graph_update",
+        targets: &[Instructions(100.0)],
         ..GRAPH
     },
     Case {
@@ -192,7 +235,7 @@ pub static CASES: &[Case] = &[
     },
     Case {
         name: "event",
-        targets: &[Cheaper(Hip, 3.0)],
+        targets: &[Instructions(700.0), Cheaper(Hip, 3.0)],
         operations: 200,
         baseline: Some("no_event"),
         counted: true,
@@ -206,21 +249,19 @@ pub static CASES: &[Case] = &[
     },
     Case {
         name: "threads",
-        targets: &[NearLaunch(1.3)],
+        targets: &[SlowsLikeRaw(1.15)],
         threads: 2,
         ..USUAL
     },
     Case {
         name: "scale",
-        targets: &[NearLaunch(1.3)],
+        targets: &[SlowsLikeRaw(1.15)],
         large: true,
         ..USUAL
     },
     Case {
         name: "scale_turns",
-        targets: &[NearLaunch(1.3)],
-        operations: 3000,
-        batches: 2,
+        targets: &[SlowsLikeRaw(1.15)],
         large: true,
         ..USUAL
     },

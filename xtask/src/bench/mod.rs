@@ -19,6 +19,8 @@ use cases::{CASES, Case, Peer};
 use programs::Programs;
 use report::Report;
 
+use crate::packages::Rocr;
+
 const PAGE: &str = "docs/performance.md";
 const PLOT: &str = "docs/performance.svg";
 const BEGIN: &str = "<!-- From here on, written by `cargo xtask bench --docs`. -->\n";
@@ -35,6 +37,14 @@ pub struct Args {
     /// Use the ROCm under ROCM_PATH and its GPU, which is the default where /dev/kfd exists
     #[arg(long)]
     hardware: bool,
+    /// The release of ROCr and HIP to run over the simulated driver: 6.3.3 or 7.2.4
+    #[arg(
+        long,
+        value_name = "VERSION",
+        default_value = "6.3.3",
+        conflicts_with = "hardware"
+    )]
+    rocm: Rocr,
     /// How many turns each program gets at each case
     #[arg(long, default_value_t = 25, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
@@ -66,8 +76,9 @@ pub fn run(args: &Args) -> Result<()> {
         "nothing is left to measure: latency and bandwidth need a real GPU"
     );
 
-    let programs = Programs::build(entries.iter().map(|&(_, peer)| peer), simulated)?;
-    let mut report = Report::new(simulated)?;
+    let rocr = simulated.then_some(args.rocm);
+    let programs = Programs::build(entries.iter().map(|&(_, peer)| peer), rocr)?;
+    let mut report = Report::new(rocr)?;
     report.times = times::measure(&programs, &timed, args.rounds)?;
     if args.json {
         println!("{:#}", report.json());

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::env;
 use std::ffi::{OsStr, OsString};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -23,10 +23,26 @@ type Variables = Vec<(&'static str, OsString)>;
 pub struct Programs {
     /// Where they and their profiles go.
     pub folder: PathBuf,
-    /// The installation of ROCr and HIP.
-    rocm: PathBuf,
+    rocm: Rocm,
     variables: Variables,
     built: BTreeMap<Peer, Program>,
+}
+
+/// An installation of ROCr and HIP.
+struct Rocm {
+    include: PathBuf,
+    rocr: PathBuf,
+    hip: PathBuf,
+}
+
+impl Rocm {
+    fn at(prefix: &Path) -> Self {
+        Self {
+            include: prefix.join("include"),
+            rocr: prefix.join("lib/libhsa-runtime64.so"),
+            hip: prefix.join("lib/libamdhip64.so"),
+        }
+    }
 }
 
 struct Program {
@@ -36,8 +52,8 @@ struct Program {
 }
 
 impl Programs {
-    pub fn build(peers: impl Iterator<Item = Peer>, simulated: bool) -> Result<Self> {
-        let (rocm, variables) = if simulated { simulator() } else { hardware() }?;
+    pub fn build(peers: impl Iterator<Item = Peer>, simulated: Option<Rocr>) -> Result<Self> {
+        let (rocm, variables) = simulated.map_or_else(hardware, simulator)?;
         let mut programs = Self {
             folder: crate::shell()?.create_dir("target/bench")?,
             rocm,
@@ -48,8 +64,8 @@ impl Programs {
             eprintln!("building {peer:?}");
             let (path, libraries) = match peer {
                 Peer::Ours => (build_ours()?, None),
-                Peer::Raw => (programs.build_c("raw", "libhsa-runtime64.so")?, None),
-                Peer::Hip => (programs.build_c("hip", "libamdhip64.so")?, None),
+                Peer::Raw => (programs.build_c("raw", &programs.rocm.rocr)?, None),
+                Peer::Hip => (programs.build_c("hip", &programs.rocm.hip)?, None),
                 Peer::Llvm => (programs.build_openmp()?, Some(llvm_folder()?)),
                 Peer::OursOpenmp => (programs.build_openmp()?, Some(our_folder(true)?)),
             };
@@ -82,22 +98,18 @@ impl Programs {
 
     pub fn build_doorbell_counter(&self) -> Result<()> {
         let (sh, library) = (sources()?, self.folder.join(DOORBELL_COUNTER));
-        let include = self.rocm.join("include/hsa");
+        let (include, hsa) = (&self.rocm.include, self.rocm.include.join("hsa"));
         cmd!(
             sh,
-            "c++ {C_FLAGS...} -shared -fPIC -DAMD_INTERNAL_BUILD -isystem {include} doorbells.cpp -o {library}"
+            "c++ {C_FLAGS...} -shared -fPIC -DAMD_INTERNAL_BUILD -isystem {include} -isystem {hsa} doorbells.cpp -o {library}"
         )
         .quiet()
         .run()?;
         Ok(())
     }
 
-    fn build_c(&self, name: &str, library: &str) -> Result<PathBuf> {
-        let (sh, program) = (sources()?, self.folder.join(name));
-        let (include, library) = (
-            self.rocm.join("include"),
-            self.rocm.join("lib").join(library),
-        );
+    fn build_c(&self, name: &str, library: &Path) -> Result<PathBuf> {
+        let (sh, program, include) = (sources()?, self.folder.join(name), &self.rocm.include);
         cmd!(
             sh,
             "cc {C_FLAGS...} -isystem {include} {name}.c harness.c {library} -ldl -Wl,--allow-shlib-undefined -o {program}"
@@ -127,16 +139,22 @@ fn put_first(command: &mut Command, variable: &str, path: &OsStr) {
     command.env(variable, new);
 }
 
-fn simulator() -> Result<(PathBuf, Variables)> {
-    let environment = Environment::new(Rocr::V6_3_3, true)?.with_hip()?;
-    let mut variables = environment.variables()?;
+fn simulator(rocr: Rocr) -> Result<(Rocm, Variables)> {
+    let mut variables = Environment::new(rocr, true)?.with_hip()?.variables()?;
     variables.push(("HSA_RS_SIM_EXECUTE", "0".into()));
-    // As on an MI250X. HIP's graphs rely on it.
-    variables.push(("HSA_RS_SIM_LARGE_BAR", "1".into()));
-    Ok((packages::hip()?, variables))
+    if rocr == Rocr::V6_3_3 {
+        return Ok((Rocm::at(&packages::hip()?), variables));
+    }
+    let libraries = packages::hip_7()?.join(packages::DEBIAN_LIB);
+    let rocm = Rocm {
+        include: packages::rocr_headers()?,
+        rocr: libraries.join("libhsa-runtime64.so.1"),
+        hip: libraries.join("libamdhip64.so.7"),
+    };
+    Ok((rocm, variables))
 }
 
-fn hardware() -> Result<(PathBuf, Variables)> {
+fn hardware() -> Result<(Rocm, Variables)> {
     let chosen = env::var_os("ROCM_PATH").filter(|path| !path.is_empty());
     let rocm = std::path::absolute(chosen.unwrap_or("/opt/rocm".into()))?;
     ensure!(
@@ -145,7 +163,10 @@ fn hardware() -> Result<(PathBuf, Variables)> {
         rocm.display()
     );
     let libraries = prepend("LD_LIBRARY_PATH", [rocm.join("lib")])?;
-    Ok((rocm, vec![libraries, ("HSA_RS_BACKEND", "rocr".into())]))
+    Ok((
+        Rocm::at(&rocm),
+        vec![libraries, ("HSA_RS_BACKEND", "rocr".into())],
+    ))
 }
 
 fn sources() -> Result<Shell> {

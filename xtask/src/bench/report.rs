@@ -9,6 +9,7 @@ use super::Peer::{self, Hip, Llvm, Ours, Raw};
 use super::cases::{CASES, Case, Figure, Figures, LARGE_COPY, Target};
 use super::counts::{COLUMNS, Counts};
 use super::times::Spread;
+use crate::packages::Rocr;
 
 /// The columns, in order.
 pub const PEERS: [Peer; 4] = [Ours, Raw, Hip, Llvm];
@@ -25,15 +26,15 @@ pub struct Report {
 }
 
 impl Report {
-    pub fn new(simulated: bool) -> Result<Self> {
+    pub fn new(simulated: Option<Rocr>) -> Result<Self> {
         let cpuinfo = fs::read_to_string("/proc/cpuinfo")?;
         let field = |name| {
             let mut fields = cpuinfo.lines().filter_map(|line| line.split_once(':'));
             (fields.find(|(key, _)| key.trim() == name)).map_or("unknown", |(_, text)| text.trim())
         };
         let runtime = match simulated {
-            true => "ROCr and HIP 6.3.3 over the simulated driver",
-            false => "the installed ROCm on its first GPU",
+            Some(rocr) => format!("ROCr and HIP {} over the simulated driver", rocr.version()),
+            None => "the installed ROCm on its first GPU".into(),
         };
         let (model, family) = (field("model name"), field("cpu family"));
         let cores = thread::available_parallelism()?;
@@ -56,7 +57,7 @@ impl Report {
             format!("Measured on {}.\n", self.machine),
             table(
                 "Targets",
-                &["Case", "Ratio", "Target", "Measured", "Result"],
+                &["Case", "Figure", "Target", "Measured", "Result"],
                 CASES.iter().flat_map(|case| {
                     (case.targets.iter()).filter_map(move |&target| self.verdict(case, target))
                 }),
@@ -88,10 +89,12 @@ impl Report {
                 let name = format!("ours / {}", peer.title());
                 (name, ours? / time(case.name, peer)?, most)
             }
-            Target::NearLaunch(most) => {
-                let name = "ours / our `launch`".into();
-                (name, ours? / time("launch", Ours)?, most)
+            Target::SlowsLikeRaw(most) => {
+                let slowdown = |peer| Some(time(case.name, peer)? / time("launch", peer)?);
+                let name = "our slowdown / raw C's".into();
+                (name, slowdown(Ours)? / slowdown(Raw)?, most)
             }
+            Target::Instructions(most) => ("our instructions".into(), *instructions(Ours)?, most),
             Target::HalfTheInstructions(peer) => {
                 let name = format!("ours / {}, in instructions", peer.title());
                 (name, instructions(Ours)? / instructions(peer)?, 0.5)

@@ -90,7 +90,9 @@ struct Run {
 impl Run {
     fn steps(&mut self, steps: &[(&str, Step)], bench: &mut Bench) {
         for (name, step) in steps {
-            self.step(name, || step(bench));
+            self.step(name, || {
+                step(bench).inspect_err(|_| workload::acknowledge_failures())
+            });
         }
     }
 

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
-use hsa::{Barrier, LockedVec, PoolKind, Queue, Signal, Transfer};
+use hsa::{Barrier, LockedVec, Pitched, PoolKind, Queue, RawCopy, RawRectCopy, Signal, Transfer};
 use hsa_runtime::services::{self, Service};
 use hsa_runtime::{
     Arguments, Buffer, Device, Error, ErrorKind, Grid, HostBuffer, In, InOut, InOutSlice, Kernel,
@@ -40,12 +40,14 @@ pub const WITH_A_LATE_TOOL: &[(&str, Step)] = &[
     ("copies", copies),
     ("foreign memory", foreign_memory),
     ("peers", peers),
+    ("traced large copies", large_copies),
     ("traced graph", graph),
     ("services", device_services),
     ("printf buffer", printf_buffer),
     ("libc", libc),
     ("traced trap", trap),
     ("handles", handles),
+    ("raw copies", raw_copies),
     ("trim", trim),
 ];
 
@@ -176,7 +178,6 @@ fn copies(_: &mut Bench) -> Result<()> {
     stream.copy_2d(matrix.slice(4..)?, 3, &mut corner, 2, [2, 2])?;
     assert_eq!(stream.download(&corner)?, [0, 7, 7, 7]);
 
-    // Pitches of single bytes, which go row by row.
     let (cube, mut edge) = (
         stream.upload(&[0_u8, 1, 2, 3, 4, 5, 6, 7])?,
         stream.alloc(2)?,
@@ -362,6 +363,40 @@ fn handles(_: &mut Bench) -> Result<()> {
     unsafe { queue.submit(&[Barrier::new().completion(&done).into()]) }?;
     receiver.recv_timeout(PATIENCE).unwrap();
     Error::all([queue.close(), done.close(), device.close()])
+}
+
+/// Copies of the `hsa` crate that the runtime makes only on some chips or releases.
+fn raw_copies(_: &mut Bench) -> Result<()> {
+    let gpu = gpu()?.agent().clone();
+    let (cpu, done) = (gpu.nearest_cpu()?, Signal::new(gpu.runtime(), 1)?);
+    let device = gpu.pool(PoolKind::Coarse)?.allocate(8)?;
+    let mut host = cpu.pool(PoolKind::Fine)?.allocate_for(16, &[&gpu])?;
+    host.write(0, &[1_u32, 2, 3, 4])?;
+    let from = Pitched::new(host.address(), 8, 0);
+    let to = Pitched::new(device.address(), 4, 0);
+    // SAFETY: both boxes lie in their allocations, which outlive the copy.
+    unsafe { RawRectCopy::new(to, &gpu, from, &cpu, [4, 2, 1]).submit(&done) }?;
+    done.wait_below(1, None)?;
+
+    let mut back = RawCopy::new(host.address(), &cpu, device.address(), &gpu, 8);
+    if !hsa_tests::rocr_before(5, 6) {
+        back = back.engine(RawCopy::free_engines(&cpu, &gpu)?[0]);
+    }
+    done.reset(1);
+    // SAFETY: as above.
+    unsafe { back.submit(&done) }?;
+    done.wait_below(1, None)?;
+    let mut column = [0_u32; 2];
+    host.read(0, &mut column)?;
+    assert_eq!(column, [1, 3]);
+    Ok(())
+}
+
+/// Takes note of a failure that a step's dropped streams would report once more.
+pub fn acknowledge_failures() {
+    for index in 0..2 {
+        _ = Device::open(index).and_then(|gpu| gpu.synchronize());
+    }
 }
 
 fn trim(bench: &mut Bench) -> Result<()> {

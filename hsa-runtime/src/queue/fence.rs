@@ -1,0 +1,103 @@
+//! Completion signals, pooled.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use hsa::{Agent, Result, Signal};
+use triomphe::Arc;
+
+/// The driver has 4,096 events to back a process's signals, so no pool keeps them all.
+const MAX_SPARE: usize = 1024;
+/// How many spare fences are tried before a new one is made.
+const CANDIDATES: usize = 4;
+
+/// A signal that goes from 1 to 0 once.
+///
+/// Barrier packets and ROCr's copies can wait only for zero, so a timeline cannot be one counting
+/// signal. Whoever names a fence in a packet, or sleeps on it, holds a clone meanwhile, and the
+/// pool reuses it only when there is no other.
+#[derive(Clone)]
+pub(super) struct Fence(Arc<Shared>);
+
+struct Shared {
+    signal: Signal,
+    withdrawn: AtomicBool,
+}
+
+impl Fence {
+    #[inline]
+    pub(super) fn signal(&self) -> &Signal {
+        &self.0.signal
+    }
+
+    #[inline]
+    pub(super) fn has_fired(&self) -> bool {
+        self.0.signal.load() == 0
+    }
+
+    #[inline]
+    pub(super) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// Notes that its packet will never run, so a barrier that waits for it will never pass.
+    pub(super) fn withdraw(&self) {
+        self.0.withdrawn.store(true, Ordering::Release);
+    }
+
+    #[inline]
+    pub(super) fn is_withdrawn(&self) -> bool {
+        self.0.withdrawn.load(Ordering::Acquire)
+    }
+}
+
+/// Fences that have fired, oldest first. Its owner's lock guards it.
+#[derive(Default)]
+pub(super) struct FencePool(VecDeque<Fence>);
+
+impl FencePool {
+    pub(super) fn with_fences(count: usize, agent: &Agent) -> Result<Self> {
+        let fences = (0..count).map(|_| Self::create(agent));
+        fences.collect::<Result<_>>().map(Self)
+    }
+
+    #[inline]
+    pub(super) fn has_spare(&self) -> bool {
+        self.0.front().is_some_and(|fence| fence.0.is_unique())
+    }
+
+    /// A fence that needs no call of the driver.
+    #[inline]
+    pub(super) fn reuse(&mut self) -> Option<Fence> {
+        for _ in 0..CANDIDATES {
+            let fence = self.0.pop_front()?;
+            if fence.0.is_unique() {
+                fence.signal().reset(1);
+                return Some(fence);
+            }
+            self.0.push_back(fence);
+        }
+        None
+    }
+
+    #[inline]
+    pub(super) fn take(&mut self, agent: &Agent) -> Result<Fence> {
+        self.reuse().map_or_else(|| Self::create(agent), Ok)
+    }
+
+    #[cold]
+    fn create(agent: &Agent) -> Result<Fence> {
+        let signal = Signal::new(agent.runtime(), 1).map_err(|error| error.on(agent))?;
+        let withdrawn = AtomicBool::new(false);
+        Ok(Fence(Arc::new(Shared { signal, withdrawn })))
+    }
+
+    /// Takes back a fence that has fired, or that no packet has named.
+    #[inline]
+    pub(super) fn give_back(&mut self, fence: Fence) {
+        debug_assert!(!fence.is_withdrawn());
+        if self.0.len() < MAX_SPARE {
+            self.0.push_back(fence);
+        }
+    }
+}

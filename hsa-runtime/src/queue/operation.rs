@@ -1,0 +1,93 @@
+//! What is submitted: one operation, and the work that it stands for.
+
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use hsa::{Dispatch, Packet, Result};
+
+use super::engine::EngineCopy;
+use super::timeline::SyncPoint;
+use crate::order::{Dependencies, Footprint, StreamId};
+use crate::services::{Binding, QueueKey};
+use crate::sync::{Job, Workers};
+use crate::tool::Pending;
+
+/// Work with everything that it must follow, its stream's previous operation included.
+pub(crate) struct Operation {
+    pub(crate) stream: StreamId,
+    /// That previous operation, whose hardware queue it joins while that is busy.
+    pub(crate) previous: Option<SyncPoint>,
+    pub(crate) after: Dependencies<SyncPoint>,
+    pub(crate) work: Work,
+    pub(crate) observer: Option<Observer>,
+}
+
+pub(crate) enum Work {
+    /// Nothing but its place in the order.
+    Barrier,
+    /// A barrier that somebody is going to wait for.
+    Checkpoint,
+    /// A checkpoint that releases at system scope whatever came before it, for a failed queue
+    /// whose last kernels have left their results in the GPU's cache.
+    Release,
+    Launch(Launch),
+    Batch(Arc<Batch>),
+    Copy(Box<EngineCopy>),
+    Callback(Job),
+}
+
+/// What a queue needs to know of a kernel, besides its packet and arguments.
+#[derive(Clone, Copy)]
+pub(crate) struct Kernel {
+    pub(crate) object: u64,
+    /// The size and alignment of its argument block.
+    pub(crate) kernarg: (usize, usize),
+    pub(crate) footprint: Footprint,
+}
+
+/// A kernel whose arguments have yet to be placed on a queue.
+pub(crate) struct Launch {
+    pub(crate) kernel: Kernel,
+    pub(crate) packet: Dispatch,
+    pub(crate) arguments: Vec<u8>,
+    pub(crate) binder: Option<Arc<dyn Binder>>,
+}
+
+/// Completes the arguments of a kernel that needs device services or its queue's address.
+pub(crate) trait Binder: Send + Sync {
+    /// Fills them in. The binding is kept until the kernel has stopped.
+    fn bind(&self, arguments: &mut [u8], queue: QueueKey, address: u64) -> Result<Option<Binding>>;
+}
+
+/// Dispatch packets built ahead of time, whose arguments lie elsewhere. They fit in half a ring.
+#[derive(Clone)]
+pub(crate) struct Batch {
+    pub(crate) packets: Vec<Packet>,
+    /// The first packet again, with an acquire at system scope.
+    pub(crate) acquiring: Packet,
+    pub(crate) kernels: Vec<u64>,
+    pub(crate) footprint: Footprint,
+}
+
+/// Receives the device's time at the end of an operation.
+pub(crate) type Stamp = Arc<OnceLock<Result<Duration>>>;
+
+/// Who wants the device's times of an operation.
+#[derive(Clone)]
+pub(crate) enum Observer {
+    Event(Stamp),
+    Trace(Pending),
+}
+
+impl Observer {
+    /// An event has its time when this returns. A tool gets its record on a worker thread.
+    pub(super) fn report(self, times: Result<Range<Duration>>, workers: &Workers) {
+        match self {
+            Self::Event(stamp) => _ = stamp.set(times.map(|times| times.end)),
+            Self::Trace(pending) => {
+                workers.post_in_order(move || pending.finish(times.as_ref().cloned()));
+            }
+        }
+    }
+}

@@ -1,0 +1,321 @@
+//! One device's hardware queues, and its other timelines with work in flight.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use hsa::{Agent, Error, Result};
+use smallvec::SmallVec;
+
+use super::context::{Context, Reclaim};
+use super::engine::Engines;
+use super::in_flight::Owner;
+use super::ring::Ring;
+use super::timeline::{Hardware, SyncPoint, Timeline};
+use crate::order::Footprint;
+use crate::services::Services;
+use crate::sync::{Mutex, Rank};
+
+/// How many kernels an error names at most.
+const NAMED_KERNELS: usize = 8;
+/// How long streams share the queues that there are, after the driver has refused another.
+const CREATION_PAUSE: Duration = Duration::from_secs(1);
+
+pub(super) type Queues = SmallVec<[&'static Timeline; 8]>;
+
+pub(crate) struct QueuePool {
+    context: Arc<Context>,
+    agent: Agent,
+    pub(crate) services: Services,
+    pub(super) engines: Engines,
+    memory: Arc<dyn Reclaim>,
+    timelines: Mutex<Timelines>,
+    /// When the driver last refused a queue.
+    creation: Mutex<Option<Instant>>,
+    kernel_names: Mutex<BTreeMap<u64, Arc<str>>>,
+}
+
+#[derive(Default)]
+struct Timelines {
+    /// By id.
+    all: BTreeMap<usize, &'static Timeline>,
+    /// Those that have a ring, whether or not it still takes packets.
+    queues: Queues,
+}
+
+/// What [`QueuePool::survey`] found.
+enum Survey {
+    Idle(&'static Timeline),
+    Busy {
+        open: usize,
+        least_busy: Option<&'static Timeline>,
+    },
+}
+
+impl QueuePool {
+    /// Adds a device to `context`. No queue or thread is made yet.
+    pub(crate) fn new(
+        context: &Arc<Context>,
+        agent: &Agent,
+        memory: Arc<dyn Reclaim>,
+    ) -> Arc<Self> {
+        let pool = Arc::new_cyclic(|pool: &Weak<Self>| {
+            let (pool, cache) = (pool.clone(), memory.clone());
+            let fail = move |key, cause: Error| {
+                if let Some(pool) = pool.upgrade() {
+                    pool.fail_queue(key, &cause);
+                }
+            };
+            let enabled = context.config.services;
+            Self {
+                context: context.clone(),
+                agent: agent.clone(),
+                services: Services::new(agent, enabled, fail, move || cache.reclaim()),
+                engines: Engines::default(),
+                memory,
+                timelines: Mutex::default(),
+                creation: Mutex::new(Rank::QueueCreation, None),
+                kernel_names: Mutex::default(),
+            }
+        });
+        context.add_pool(pool.clone());
+        pool
+    }
+
+    #[inline(always)]
+    pub(crate) fn context(&self) -> &Arc<Context> {
+        &self.context
+    }
+
+    #[inline(always)]
+    pub(crate) fn agent(&self) -> &Agent {
+        &self.agent
+    }
+
+    /// The fences that every kernel of this device gets.
+    pub(crate) fn least_fences(&self) -> Footprint {
+        let always = self.context.config.system_fences;
+        Footprint {
+            must_acquire: always || self.agent.chip().needs_system_acquire(),
+            must_release: always,
+            ..Footprint::default()
+        }
+    }
+
+    pub(super) fn add(&self, timeline: &'static Timeline) {
+        self.timelines.lock().all.insert(timeline.id(), timeline);
+    }
+
+    pub(super) fn remove(&self, timeline: &Timeline) {
+        self.timelines.lock().all.remove(&timeline.id());
+    }
+
+    /// Notes that a timeline has given up its ring.
+    pub(super) fn remove_queue(&self, timeline: &Timeline) {
+        (self.timelines.lock().queues).retain(|queue| queue.id() != timeline.id());
+    }
+
+    pub(super) fn queues(&self) -> Queues {
+        self.timelines.lock().queues.clone()
+    }
+
+    pub(super) fn timelines(&self) -> Vec<&'static Timeline> {
+        self.timelines.lock().all.values().copied().collect()
+    }
+
+    /// The latest operation of each timeline that has work in flight.
+    pub(crate) fn tails(&self) -> Vec<SyncPoint> {
+        let timelines = self.timelines().into_iter();
+        timelines.filter_map(|it| it.tail_in(self)).collect()
+    }
+
+    /// The latest operations that keep `owner` alive.
+    pub(crate) fn last_uses_of(&self, owner: &Owner) -> Vec<SyncPoint> {
+        let timelines = self.timelines().into_iter();
+        timelines.filter_map(|it| it.last_use_of(owner)).collect()
+    }
+
+    /// The latest operations whose times a trace is waiting for.
+    pub(crate) fn last_traced(&self) -> Vec<SyncPoint> {
+        let last_traced = |timeline: &'static Timeline| {
+            let mut state = timeline.lock();
+            let held_back = state.backlog.last_traced();
+            let value = held_back.or_else(|| state.ring()?.last_traced())?;
+            Some(timeline.point(value))
+        };
+        self.timelines()
+            .into_iter()
+            .filter_map(last_traced)
+            .collect()
+    }
+
+    /// A queue for a stream that has no work on any, and whether it is idle. The `preferred` one
+    /// comes first among idle queues, then comes a new one, and then the least busy.
+    pub(super) fn pick(
+        self: &Arc<Self>,
+        preferred: Option<&'static Timeline>,
+    ) -> Result<(&'static Timeline, bool)> {
+        let least_busy = match self.survey(preferred) {
+            Survey::Idle(queue) => return Ok((queue, true)),
+            Survey::Busy { open, least_busy } if open >= self.context.config.queues => least_busy,
+            Survey::Busy { .. } => None,
+        };
+        if let Some(queue) = least_busy {
+            return Ok((self.share(queue), false));
+        }
+
+        let mut last_refusal = self.creation.lock();
+        let is_paused = last_refusal.is_some_and(|at| at.elapsed() < CREATION_PAUSE);
+        let least_busy = match self.survey(preferred) {
+            Survey::Idle(queue) => return Ok((queue, true)),
+            Survey::Busy {
+                open,
+                least_busy: Some(queue),
+            } if is_paused || open >= self.context.config.queues => {
+                return Ok((self.share(queue), false));
+            }
+            Survey::Busy { least_busy, .. } => least_busy,
+        };
+        match (self.create_queue(), least_busy) {
+            (Ok(queue), _) => Ok((queue, true)),
+            (Err(error), None) => Err(error),
+            (Err(error), Some(queue)) => {
+                tracing::warn!(%error, "streams will share the hardware queues that exist");
+                *last_refusal = Some(Instant::now());
+                Ok((self.share(queue), false))
+            }
+        }
+    }
+
+    fn survey(&self, preferred: Option<&'static Timeline>) -> Survey {
+        let mut queues = self.queues();
+        if let Some(index) =
+            (queues.iter()).position(|it| Some(it.id()) == preferred.map(Timeline::id))
+        {
+            queues.swap(0, index);
+        }
+        let (mut open, mut least) = (0, None);
+        for queue in queues {
+            let state = &mut *queue.lock();
+            queue.retire(state);
+            let Hardware::Open(ring) = &state.hardware else {
+                continue;
+            };
+            let load = ring.submitted() - queue.completed();
+            if load == 0 {
+                return Survey::Idle(queue);
+            }
+            open += 1;
+            if least.is_none_or(|(least, _)| load < least) {
+                least = Some((load, queue));
+            }
+        }
+        let least_busy = least.map(|(_, queue)| queue);
+        Survey::Busy { open, least_busy }
+    }
+
+    /// Prepares for a stream to join a busy queue. A queue may only look busy because nobody has
+    /// asked whether its work has finished, so this asks, for the sake of the next stream.
+    fn share(&self, chosen: &'static Timeline) -> &'static Timeline {
+        for queue in self.queues() {
+            if let Hardware::Open(ring) = &mut queue.lock().hardware {
+                ring.probe(self);
+            }
+        }
+        self.context.start_ticking();
+        chosen
+    }
+
+    fn create_queue(self: &Arc<Self>) -> Result<&'static Timeline> {
+        let mut ring = Ring::new(self).or_else(|error| {
+            if self.memory.reclaim() {
+                Ring::new(self)
+            } else {
+                Err(error)
+            }
+        })?;
+        Ok(Timeline::acquire(self, |timeline, state| {
+            ring.start_after(timeline.completed());
+            state.hardware = Hardware::Open(ring);
+            self.timelines.lock().queues.push(timeline);
+            timeline
+        }))
+    }
+
+    /// Looks after what nobody may be waiting for. Returns whether that is needed again.
+    pub(super) fn tick(self: &Arc<Self>) -> bool {
+        let (queues, mut is_needed) = (self.queues(), self.memory.sweep());
+        let is_shared = queues.len() >= self.context.config.queues;
+        for queue in queues {
+            let state = &mut *queue.lock();
+            queue.retire(state);
+            match &mut state.hardware {
+                Hardware::Open(ring) => {
+                    ring.refill_probes();
+                    let wants_news = is_shared || state.in_flight.has_bindings();
+                    if wants_news && !ring.has_checkpoints() {
+                        // The next tick tries again.
+                        _ = ring.flush_to(ring.submitted(), self);
+                    }
+                    is_needed |= ring.has_checkpoints() || (wants_news && ring.load() > 0);
+                }
+                Hardware::Cut { .. } => {
+                    queue.stop_if_drained(state);
+                    is_needed = true;
+                }
+                Hardware::None | Hardware::Stopping => {}
+            }
+        }
+        is_needed
+    }
+
+    /// Releases the hardware queues, which are idle.
+    pub(super) fn close(&self) {
+        for queue in self.queues() {
+            self.remove_queue(queue);
+            let mut state = queue.lock();
+            state.backlog.submitted = state.submitted();
+            let ring = std::mem::take(&mut state.hardware);
+            queue.complete(&mut state);
+            drop(state);
+            drop(ring);
+        }
+    }
+
+    /// Records what to call a kernel object in errors.
+    pub(crate) fn name_kernel(&self, object: u64, name: Arc<str>) {
+        self.kernel_names.lock().insert(object, name);
+    }
+
+    /// Forgets the names of unloaded code.
+    pub(crate) fn forget_kernels(&self, code: &Range<u64>) {
+        let mut names = self.kernel_names.lock();
+        while let Some((&object, _)) = names.range(code.clone()).next() {
+            names.remove(&object);
+        }
+    }
+
+    /// Adds the kernels in flight on `queues` to an error.
+    pub(super) fn blame(&self, error: Error, queues: &[&'static Timeline]) -> Error {
+        let in_flight = |queue: &&Timeline| queue.lock().ring().map(|it| it.kernels_in_flight());
+        let objects = Vec::from_iter(queues.iter().filter_map(in_flight).flatten());
+        self.name_kernels(error, &objects)
+    }
+
+    /// Adds the names of kernel objects to an error.
+    pub(super) fn name_kernels(&self, error: Error, objects: &[u64]) -> Error {
+        let names = self.kernel_names.lock();
+        let mut listed: Vec<&str> = Vec::new();
+        for name in objects.iter().filter_map(|object| names.get(object)) {
+            if listed.len() < NAMED_KERNELS && !listed.contains(&&**name) {
+                listed.push(name);
+            }
+        }
+        if listed.is_empty() {
+            return error;
+        }
+        let (listed, agent) = (listed.join("`, `"), &self.agent);
+        error.note(format_args!("kernels in flight on {agent}: `{listed}`"))
+    }
+}

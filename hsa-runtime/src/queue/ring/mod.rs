@@ -1,0 +1,349 @@
+//! A hardware queue: its packets, their arguments, and the checkpoints among them.
+//!
+//! Every packet has the barrier bit, so a queue runs one at a time, and that is all the order that
+//! the streams on it need. Its timeline's lock guards all of it.
+
+mod withdraw;
+mod write;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use hsa::{Barrier, Error, Packet, Queue, Result, Scope, Signal};
+
+use super::fence::{Fence, FencePool};
+use super::kernargs::{CHUNKS, KernargRing};
+use super::operation::{Observer, Operation};
+use super::pool::QueuePool;
+use super::predictor::WaitPredictor;
+use crate::order::{Footprint, StreamId, Visibility};
+use crate::services::QueueKey;
+
+pub(super) use write::Awaited;
+
+/// See [`Ring::probes`].
+const PROBES: u8 = 16;
+
+#[repr(C)] // What a launch touches comes first, in few cache lines.
+pub(super) struct Ring {
+    /// The value of the latest packet.
+    submitted: u64,
+    /// The stream of the latest operation.
+    last_stream: Option<StreamId>,
+    /// What every kernel gets, because of the chip or a setting.
+    least_fences: Footprint,
+    /// Kernels have run since the last release at system scope.
+    is_dirty: bool,
+    /// How many more checkpoints may be spent on finding out which of the streams that share this
+    /// queue are idle. It is refilled as time passes, so a program that keeps more streams busy
+    /// than there are queues pays for few.
+    probes: u8,
+    predictor: WaitPredictor,
+    visibility: Visibility,
+    /// The kernel object of each packet, 0 for a barrier, so that an error can name kernels.
+    /// Longer than the ring, since a running kernel's slot may have been reused.
+    kernels: Box<[u64]>,
+    /// Barriers for other timelines that are not known to have passed, oldest first.
+    waits: VecDeque<Wait>,
+    /// Before everything that its packets name, so that it is released first.
+    queue: Queue,
+    kernargs: KernargRing,
+    /// Oldest first.
+    checkpoints: VecDeque<Checkpoint>,
+    /// The value of the latest checkpoint.
+    flushed: u64,
+    /// The value of the latest checkpoint that has fired.
+    proven: u64,
+    fences: FencePool,
+    /// The operations from the first of `waits` on, in case they have to be withdrawn.
+    backups: VecDeque<Backup>,
+    /// Falls by one each time that the queue arrives at one of `waits`. Made on first need.
+    arrivals: Option<Arrivals>,
+    /// The fences of withdrawn checkpoints, each with whether another queue waits for it. Packets
+    /// name them until the ring has been stopped.
+    withdrawn: Vec<(Fence, bool)>,
+    /// The timeline's value before the first packet.
+    origin: u64,
+    /// The ring's own index of the first packet.
+    first_index: Option<u64>,
+    pub(super) key: QueueKey,
+}
+
+/// A packet whose fence fires when all work so far has finished and is visible to the system.
+pub(super) struct Checkpoint {
+    pub(super) value: u64,
+    pub(super) fence: Fence,
+    observer: Option<Observer>,
+    /// The work since the previous checkpoint includes an external write.
+    is_external: bool,
+    /// Its fence has been given out for a barrier on another queue.
+    pub(super) is_awaited: bool,
+}
+
+/// A fence that a barrier packet waits for.
+struct Wait {
+    fence: Fence,
+    /// The operation that the barrier belongs to.
+    value: u64,
+    /// The last packet before that operation's barriers.
+    before: u64,
+    /// The value of [`Ring::arrivals`] once `before` has finished, unless a checkpoint shows that.
+    arrival: Option<i64>,
+}
+
+struct Backup {
+    value: u64,
+    /// A launch's arguments are left in the ring, at this address.
+    kernarg: u64,
+    operation: Operation,
+}
+
+struct Arrivals {
+    signal: Signal,
+    /// Its value once every packet so far has finished.
+    last: i64,
+}
+
+impl Ring {
+    /// Creates a hardware queue, whose errors go to `pool`.
+    pub(super) fn new(pool: &Arc<QueuePool>) -> Result<Box<Self>> {
+        static KEYS: AtomicU64 = AtomicU64::new(1);
+
+        let (agent, config) = (pool.agent(), &pool.context().config);
+        let key = QueueKey(KEYS.fetch_add(1, Ordering::Relaxed));
+        let kernargs = KernargRing::new(agent)?;
+        // With these its work can be waited for, and its arguments recycled, with no new signal.
+        let fences = FencePool::with_fences(CHUNKS, agent)?;
+        let owner = Arc::downgrade(pool);
+        let on_error = move |cause: Error| {
+            // On a worker, because a queue cannot be destroyed from its own listener.
+            if let Some(pool) = owner.upgrade() {
+                let workers = pool.context().workers.clone();
+                workers.post(move || pool.fail_queue(key, &cause));
+            }
+        };
+        let queue = Queue::builder(agent)
+            .size(config.queue_size)
+            .profiling(true)
+            .on_error(on_error)
+            .build()?;
+        Ok(Box::new(Self {
+            submitted: 0,
+            last_stream: None,
+            least_fences: pool.least_fences(),
+            is_dirty: false,
+            probes: PROBES,
+            predictor: WaitPredictor::default(),
+            visibility: Visibility::default(),
+            kernels: vec![0; 2 * queue.size() as usize].into(),
+            waits: VecDeque::new(),
+            queue,
+            kernargs,
+            checkpoints: VecDeque::new(),
+            flushed: 0,
+            proven: 0,
+            fences,
+            backups: VecDeque::new(),
+            arrivals: None,
+            withdrawn: Vec::new(),
+            origin: 0,
+            first_index: None,
+            key,
+        }))
+    }
+
+    /// Makes a new ring carry on from a timeline's latest value.
+    pub(super) fn start_after(&mut self, value: u64) {
+        (self.origin, self.submitted) = (value, value);
+        (self.flushed, self.proven) = (value, value);
+    }
+
+    #[inline(always)]
+    pub(super) fn submitted(&self) -> u64 {
+        self.submitted
+    }
+
+    pub(super) fn last_stream(&self) -> Option<StreamId> {
+        self.last_stream
+    }
+
+    /// How many packets are not known to have finished.
+    pub(super) fn load(&self) -> u64 {
+        self.submitted - self.proven
+    }
+
+    pub(super) fn has_external_writes(&self) -> bool {
+        self.visibility.has_external_after(self.proven)
+    }
+
+    /// The latest checkpoint whose times a trace is waiting for.
+    pub(super) fn last_traced(&self) -> Option<u64> {
+        let is_traced = |it: &&Checkpoint| matches!(it.observer, Some(Observer::Trace(_)));
+        self.checkpoints.iter().rfind(is_traced).map(|it| it.value)
+    }
+
+    pub(super) fn has_checkpoints(&self) -> bool {
+        !self.checkpoints.is_empty()
+    }
+
+    /// Whether the packet `value` has a checkpoint, or can get one without a new signal.
+    #[inline]
+    pub(super) fn has_spare_fence_for(&self, value: u64) -> bool {
+        value <= self.flushed || self.fences.has_spare()
+    }
+
+    /// The first checkpoint that proves the packet `value`.
+    #[inline]
+    pub(super) fn checkpoint_for(&mut self, value: u64) -> Option<&mut Checkpoint> {
+        // Most often it is the latest, which needs no search.
+        let count = self.checkpoints.len();
+        let index = match self.checkpoints.get(count.wrapping_sub(2)) {
+            Some(earlier) if earlier.value >= value => {
+                self.checkpoints.partition_point(|it| it.value < value)
+            }
+            _ => count.checked_sub(1)?,
+        };
+        self.checkpoints
+            .get_mut(index)
+            .filter(|it| it.value >= value)
+    }
+
+    /// Notes that somebody waits for the packet `value`, and makes sure that a checkpoint proves it.
+    #[inline]
+    pub(super) fn expect_wait(&mut self, value: u64, pool: &QueuePool) -> Result<()> {
+        self.predictor.note_wait();
+        self.flush_to(value, pool)
+    }
+
+    /// Makes sure that a checkpoint proves the packet `value`. Every operation leaves a slot free
+    /// for this, so it fails only for want of a signal.
+    #[inline]
+    pub(super) fn flush_to(&mut self, value: u64, pool: &QueuePool) -> Result<()> {
+        if value > self.flushed {
+            let fence = self.fences.take(pool.agent())?;
+            self.write_checkpoint(fence, None);
+        }
+        Ok(())
+    }
+
+    /// Adds a checkpoint to find out when the work so far ends, unless that has been done often.
+    pub(super) fn probe(&mut self, pool: &QueuePool) {
+        if self.probes > 0 {
+            self.probes -= 1;
+            // Without it the streams only know less about one another.
+            _ = self.flush_to(self.submitted, pool);
+        }
+    }
+
+    pub(super) fn refill_probes(&mut self) {
+        self.probes = PROBES;
+    }
+
+    fn write_checkpoint(&mut self, fence: Fence, observer: Option<Observer>) {
+        let release = if std::mem::take(&mut self.is_dirty) {
+            Scope::System
+        } else {
+            Scope::None
+        };
+        let barrier = Barrier::new()
+            .fences(Scope::None, release)
+            .completion(fence.signal());
+        // SAFETY: the packet names only the fence, which the checkpoint keeps.
+        unsafe { self.publish(&[barrier.into()], &[0]) };
+        self.add_checkpoint(fence, observer);
+    }
+
+    /// Notes that the latest packet completes `fence`.
+    #[inline]
+    fn add_checkpoint(&mut self, fence: Fence, observer: Option<Observer>) {
+        self.checkpoints.push_back(Checkpoint {
+            value: self.submitted,
+            fence,
+            observer,
+            is_external: self.visibility.has_external_after(self.flushed),
+            is_awaited: false,
+        });
+        self.flushed = self.submitted;
+    }
+
+    /// Publishes packets, for which the caller has found room. `kernels` has the kernel object of
+    /// each.
+    ///
+    /// # Safety
+    ///
+    /// Everything that the packets name must stay valid until they have finished.
+    #[inline(always)]
+    unsafe fn publish(&mut self, packets: &[Packet], kernels: &[u64]) {
+        // SAFETY: the caller keeps alive what the packets name.
+        let index = unsafe { self.queue.try_submit(packets) };
+        debug_assert!(index.is_some(), "nobody else fills or stops this ring");
+        if self.first_index.is_none() {
+            self.first_index = index;
+        }
+        let mask = self.kernels.len() - 1;
+        for &kernel in kernels {
+            self.submitted += 1;
+            self.kernels[self.submitted as usize & mask] = kernel;
+        }
+    }
+
+    /// Takes the checkpoints that have fired off the record, and returns the last one's value.
+    #[inline]
+    pub(super) fn retire(&mut self, pool: &QueuePool) -> Option<u64> {
+        if self.checkpoints.front()?.fence.has_fired() {
+            return Some(self.retire_fired(pool));
+        }
+        None
+    }
+
+    fn retire_fired(&mut self, pool: &QueuePool) -> u64 {
+        let (context, mut is_external) = (pool.context(), false);
+        while self
+            .checkpoints
+            .front()
+            .is_some_and(|it| it.fence.has_fired())
+            && let Some(checkpoint) = self.checkpoints.pop_front()
+        {
+            self.proven = checkpoint.value;
+            is_external |= checkpoint.is_external;
+            if let Some(observer) = checkpoint.observer {
+                let times = checkpoint.fence.signal().dispatch_time(pool.agent());
+                observer.report(times, &context.workers);
+            }
+            self.fences.give_back(checkpoint.fence);
+        }
+        // Before the work counts as completed, so that whoever relies on it acquires.
+        if is_external {
+            context.note_external_write();
+        }
+        self.forget_waits_up_to(self.proven);
+        self.proven
+    }
+
+    /// Lets go of the barriers that the packet `finished` comes after.
+    fn forget_waits_up_to(&mut self, finished: u64) {
+        let passed = self.waits.partition_point(|wait| wait.value <= finished);
+        self.waits.drain(..passed);
+        let first_needed = self.waits.front().map_or(u64::MAX, |wait| wait.value);
+        let unneeded = self.backups.partition_point(|it| it.value < first_needed);
+        self.backups.drain(..unneeded);
+    }
+
+    /// The value of the last packet that the GPU has taken out of the ring.
+    fn last_taken(&self) -> u64 {
+        let first = self.first_index.unwrap_or(u64::MAX);
+        let taken = self.queue.read_index().saturating_sub(first);
+        self.submitted.min(self.origin + taken)
+    }
+
+    /// The kernel objects that may be running or waiting, oldest first.
+    pub(super) fn kernels_in_flight(&self) -> Vec<u64> {
+        let size = self.kernels.len() as u64;
+        let finished = self.finished().max(self.submitted.saturating_sub(size));
+        (finished + 1..=self.submitted)
+            .map(|value| self.kernels[(value % size) as usize])
+            .filter(|&kernel| kernel != 0)
+            .collect()
+    }
+}

@@ -1,0 +1,99 @@
+//! Taking back the operations of a ring that will never run them.
+
+use hsa::Result;
+use smallvec::SmallVec;
+
+use super::{Backup, Ring};
+use crate::order::{StreamId, finished_before};
+use crate::queue::operation::{Observer, Operation, Work};
+
+/// What a ring held after some packet.
+pub(in crate::queue) struct Withdrawn {
+    /// The operations that were behind a barrier, with their values, in order.
+    pub(in crate::queue) operations: Vec<(u64, Operation)>,
+    /// The observers of the earlier ones, of which nothing else is kept.
+    pub(in crate::queue) observers: Vec<Observer>,
+}
+
+impl Ring {
+    /// The last packet before the first barrier that waits for a withdrawn fence.
+    pub(in crate::queue) fn first_dead_end(&self) -> Option<u64> {
+        let dead = self.waits.iter().find(|wait| wait.fence.is_withdrawn());
+        dead.map(|wait| wait.before)
+    }
+
+    /// The last packet that a mark of arrival shows to have finished, or else the last proven.
+    pub(in crate::queue) fn last_arrival(&self) -> u64 {
+        let count = self.arrivals.as_ref().map(|it| it.signal.load());
+        let marked = self.waits.iter().filter(|wait| wait.arrival.is_some());
+        let arrived = marked.take_while(|wait| count <= wait.arrival).last();
+        arrived.map_or(self.proven, |wait| self.proven.max(wait.before))
+    }
+
+    /// The last packet that has surely finished.
+    pub(in crate::queue) fn finished(&self) -> u64 {
+        finished_before(self.last_taken(), self.last_arrival())
+    }
+
+    /// Takes the queue off the GPU.
+    pub(in crate::queue) fn stop(&self) -> Result<()> {
+        // A queue that cannot be stopped ends all GPU work, so it is worth a second try.
+        self.queue.stop().or_else(|_| self.queue.stop())
+    }
+
+    /// Takes back everything after the packet `last`. None of it may be able to run.
+    pub(in crate::queue) fn withdraw_after(&mut self, last: u64) -> Withdrawn {
+        let kept = self.backups.partition_point(|it| it.value <= last);
+        let backups = self.backups.split_off(kept).into_iter();
+        let mut operations = Vec::from_iter(backups.map(|backup| self.restore(backup)));
+        let (restored, mut observers) = (operations.len(), Vec::new());
+
+        let kept = self.checkpoints.partition_point(|it| it.value <= last);
+        for checkpoint in self.checkpoints.split_off(kept) {
+            checkpoint.fence.withdraw();
+            self.withdrawn
+                .push((checkpoint.fence, checkpoint.is_awaited));
+            let value = checkpoint.value;
+            match operations[..restored].binary_search_by_key(&value, |(value, _)| *value) {
+                Ok(index) => operations[index].1.observer = checkpoint.observer,
+                Err(0) => observers.extend(checkpoint.observer),
+                // An event still has to end before the work that was submitted after it.
+                Err(_) => operations.push((value, Operation::internal(Work::Checkpoint))),
+            }
+        }
+        operations.sort_by_key(|(value, _)| *value);
+        Withdrawn {
+            operations,
+            observers,
+        }
+    }
+
+    fn restore(&self, backup: Backup) -> (u64, Operation) {
+        let mut operation = backup.operation;
+        if let Work::Launch(launch) = &mut operation.work {
+            launch.arguments = self.kernargs.read(backup.kernarg, launch.kernel.kernarg.0);
+        }
+        (backup.value, operation)
+    }
+
+    /// Wakes the threads that sleep on withdrawn fences. The ring must have been stopped. A fence
+    /// that another queue waits for is left alone, since dependent kernels would run.
+    pub(in crate::queue) fn wake_sleepers(&self) {
+        for (fence, _) in self.withdrawn.iter().filter(|(_, is_awaited)| !is_awaited) {
+            fence.signal().store(0);
+        }
+    }
+}
+
+impl Operation {
+    /// Work that recovery adds, which belongs to no stream and follows only its timeline.
+    pub(in crate::queue) fn internal(work: Work) -> Self {
+        Self {
+            stream: StreamId::UNKNOWN,
+            previous: None,
+            after: SmallVec::new(),
+            work,
+            observer: None,
+        }
+    }
+}

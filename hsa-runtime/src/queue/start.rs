@@ -1,0 +1,354 @@
+//! Handing an operation to the hardware, if all that it follows is there already.
+
+use std::sync::Arc;
+
+use hsa::{Dispatch, Error, ErrorKind, Result};
+use smallvec::SmallVec;
+
+use super::backlog::Running;
+use super::fence::Fence;
+use super::in_flight::Owner;
+use super::operation::{Kernel, Operation, Work};
+use super::pool::QueuePool;
+use super::ring::Awaited;
+use super::timeline::{Hardware, State, SyncPoint, Timeline};
+use crate::order::{Dependency, Need, Point, StreamId};
+
+/// An operation waits for at most so many fences on the GPU, so that it fits in the smallest ring.
+/// If it follows more, it is held back until some have finished.
+const MAX_AWAITED: usize = 40;
+/// With so many packets in flight, a queue that has no room makes the submitting thread wait.
+const DEEP_QUEUE: u64 = 2048;
+
+/// How an attempt to start an operation ended.
+pub(crate) enum Start {
+    /// It is this packet of a hardware queue.
+    OnQueue(SyncPoint),
+    /// A copy engine has it.
+    OnEngine(EngineFence),
+    /// It is a callback, and may run now.
+    OnHost,
+    Blocked(Blocker),
+}
+
+/// The fence of a copy that an engine has.
+pub(crate) struct EngineFence(pub(super) Fence);
+
+/// What has to happen before the next attempt.
+#[derive(Clone, Copy)]
+pub(crate) enum Blocker {
+    /// This operation, which is held back, has to start.
+    Start(SyncPoint),
+    /// This operation has to stop.
+    Stop(SyncPoint),
+    /// A ring or an engine has to make room.
+    Room,
+    /// The same, for a hardware queue with thousands of packets in flight.
+    DeepQueue,
+}
+
+/// Where an operation is now.
+pub(super) enum Location {
+    /// It has stopped, with this failure if any.
+    Stopped(Option<Error>),
+    /// It is this packet of the queue that the caller is about to use, or of any if it has none.
+    SameQueue(SyncPoint),
+    /// This fence fires after it.
+    Behind(Awaited),
+    /// Only the host can wait for it.
+    Held(Blocker),
+}
+
+/// Whose packets need no fence, as seen by [`SyncPoint::locate`].
+#[derive(Clone, Copy)]
+pub(super) enum Waiter<'a> {
+    /// The host, which needs a fence for every packet.
+    Host,
+    /// An operation that would like to join the point's queue, if that is one of this device.
+    Follower(&'a QueuePool),
+    /// An operation for this queue of this device.
+    Queue(&'static Timeline, &'a QueuePool),
+}
+
+impl SyncPoint {
+    /// Finds the operation, and adds the checkpoint that `waiter` needs, if there is none.
+    pub(super) fn locate(mut self, waiter: Waiter<'_>) -> Result<Location> {
+        loop {
+            if self.has_stopped() {
+                return Ok(Location::Stopped(self.failure()));
+            }
+            let mut state = self.timeline.lock();
+            self.timeline.retire(&mut state);
+            if self.has_stopped() {
+                continue;
+            }
+            if !matches!(state.hardware, Hardware::None) {
+                return self.locate_on_ring(&mut state, waiter);
+            }
+            return Ok(match state.backlog.find(self.value) {
+                Some(Running::OnQueue(packet)) => {
+                    self = *packet;
+                    continue;
+                }
+                Some(Running::OnEngine { fence, .. }) => Location::Behind(Awaited {
+                    fence: fence.clone(),
+                    is_external: true,
+                    can_fail: false,
+                }),
+                None if self.value > state.backlog.started => Location::Held(Blocker::Start(self)),
+                _ => Location::Held(Blocker::Stop(self)),
+            });
+        }
+    }
+
+    fn locate_on_ring(self, state: &mut State, waiter: Waiter<'_>) -> Result<Location> {
+        let held = Ok(Location::Held(Blocker::Stop(self)));
+        let (Some(pool), hardware) = (&state.pool, &mut state.hardware) else {
+            return held;
+        };
+        let is_own = |other: &QueuePool| std::ptr::eq(other, &**pool);
+        let ring = match (hardware, waiter) {
+            (Hardware::Open(_), Waiter::Follower(other)) if is_own(other) => {
+                return Ok(Location::SameQueue(self));
+            }
+            (Hardware::Open(_), Waiter::Queue(queue, _)) if queue.id() == self.timeline.id() => {
+                return Ok(Location::SameQueue(self));
+            }
+            // It has finished, and a worker thread is delivering its output.
+            _ if self.value <= state.stopped => return held,
+            (Hardware::Open(ring), _) => match ring.expect_wait(self.value, pool) {
+                Ok(()) => ring,
+                // A signal comes free when an earlier checkpoint fires.
+                Err(_) if ring.has_checkpoints() => return Ok(Location::Held(Blocker::Room)),
+                Err(error) => return Err(error),
+            },
+            (Hardware::Cut { ring, .. }, _) => ring,
+            (Hardware::None | Hardware::Stopping, _) => return held,
+        };
+        let is_external = match waiter {
+            Waiter::Queue(_, other) => !is_own(other) || ring.has_external_writes(),
+            Waiter::Host | Waiter::Follower(_) => true,
+        };
+        let Some(checkpoint) = ring.checkpoint_for(self.value) else {
+            return held;
+        };
+        checkpoint.is_awaited |= matches!(waiter, Waiter::Queue(..));
+        Ok(Location::Behind(Awaited {
+            fence: checkpoint.fence.clone(),
+            is_external,
+            can_fail: true,
+        }))
+    }
+
+    /// The short way to launch a kernel that follows nothing but this point, its stream's latest.
+    /// Nothing comes back if that cannot be done at once, or if `encode` fails.
+    ///
+    /// # Safety
+    ///
+    /// As for [`QueuePool::start`].
+    #[inline(always)]
+    pub(crate) unsafe fn append(
+        self,
+        stream: StreamId,
+        kernel: Kernel,
+        owner: Option<&Owner>,
+        epoch: u64,
+        encode: impl FnOnce(&mut [u8]) -> Option<Dispatch>,
+    ) -> Option<Self> {
+        let state = &mut *self.timeline.lock();
+        let ring = match &mut state.hardware {
+            Hardware::Open(ring) if !ring.suits(stream, self.value) => return None,
+            Hardware::Open(ring) if ring.has_room_for(kernel) => ring,
+            _ => {
+                self.timeline.next_chunk(state);
+                let Hardware::Open(ring) = &mut state.hardware else {
+                    return None;
+                };
+                ring
+            }
+        };
+        let held_until = match owner {
+            Some(owner) => state.in_flight.try_hold(owner)?,
+            None => &mut 0,
+        };
+        // SAFETY: the caller makes the same promise.
+        if unsafe { ring.append(stream, self, kernel, epoch, encode) } {
+            *held_until = ring.submitted();
+            return Some(self.timeline.point(ring.submitted()));
+        }
+        state.in_flight.forget_unused();
+        None
+    }
+
+    /// Makes sure that the operation's end will be noticed without that of any later work.
+    /// Returns false if it is held back, so that this has to be done when it starts.
+    #[inline]
+    pub(crate) fn checkpoint(self) -> Result<bool> {
+        if let State {
+            hardware: Hardware::Open(ring),
+            pool: Some(pool),
+            ..
+        } = &mut *self.timeline.lock()
+            && ring.has_spare_fence_for(self.value)
+        {
+            return ring.expect_wait(self.value, pool).map(|()| true);
+        }
+        Ok(!matches!(self.locate(Waiter::Host)?, Location::Held(_)))
+    }
+}
+
+impl Timeline {
+    /// Goes on to the ring's next chunk of arguments, if it can. If not, the full way says why.
+    #[cold]
+    fn next_chunk(&'static self, state: &mut State) {
+        self.retire(state);
+        if let (Hardware::Open(ring), Some(pool)) = (&mut state.hardware, &state.pool) {
+            _ = ring.next_chunk(pool);
+        }
+    }
+}
+
+impl QueuePool {
+    /// Starts an operation of this device, unless something is in its way. It never waits for the
+    /// GPU. If it starts, it has given up its observer, or else the caller has to look after that.
+    ///
+    /// # Errors
+    ///
+    /// The failure of work whose result it needs, or a resource that cannot be had. Nothing of the
+    /// operation has then been submitted.
+    ///
+    /// # Safety
+    ///
+    /// Running the work must be sound. Apart from `owners`, the caller must keep all that it
+    /// touches alive until it has stopped.
+    pub(crate) unsafe fn start(
+        self: &Arc<Self>,
+        operation: &mut Operation,
+        owners: &[Owner],
+    ) -> Result<Start> {
+        check_results(&operation.after)?;
+        let (Work::Copy(_) | Work::Callback(_)) = &operation.work else {
+            loop {
+                // SAFETY: the caller makes the same promise.
+                if let Some(start) = unsafe { self.try_queue(operation, owners) }? {
+                    return Ok(start);
+                }
+            }
+        };
+
+        // Engines and threads are shared by all streams, so they get only work that is ready. A
+        // copy may follow its stream's previous copy, which is sure to end.
+        let (mut chained, previous) = (None, operation.previous);
+        let is_copy = matches!(operation.work, Work::Copy(_));
+        for &Dependency { point, need } in &operation.after {
+            match point.locate(Waiter::Host)? {
+                Location::Stopped(Some(failure)) if need == Need::Result => return Err(failure),
+                Location::Stopped(_) => {}
+                Location::Behind(it) if is_copy && !it.can_fail && previous == Some(point) => {
+                    chained = Some(it.fence);
+                }
+                Location::Held(blocker) => return Ok(Start::Blocked(blocker)),
+                _ => return Ok(Start::Blocked(Blocker::Stop(point))),
+            }
+        }
+        let Work::Copy(copy) = &operation.work else {
+            return Ok(Start::OnHost);
+        };
+        // SAFETY: the caller makes the same promise, and all that the copy follows has ended or is
+        // `chained`.
+        let fence = unsafe { copy.start(chained, operation.observer.is_some()) }?;
+        Ok(fence.map_or(Start::Blocked(Blocker::Room), |fence| {
+            Start::OnEngine(EngineFence(fence))
+        }))
+    }
+
+    /// One attempt to put an operation on a hardware queue. Nothing comes back if another thread
+    /// has changed what it found meanwhile.
+    ///
+    /// # Safety
+    ///
+    /// As for [`start`](Self::start).
+    unsafe fn try_queue(
+        self: &Arc<Self>,
+        operation: &mut Operation,
+        owners: &[Owner],
+    ) -> Result<Option<Start>> {
+        let previous = operation.previous;
+        let (queue, must_be_idle) = match previous.map(|it| it.locate(Waiter::Follower(self))) {
+            Some(Ok(Location::SameQueue(packet))) => (packet.timeline, false),
+            Some(Ok(Location::Held(blocker))) => return Ok(Some(Start::Blocked(blocker))),
+            Some(Err(error)) => return Err(error),
+            _ => self.pick(previous.map(|previous| previous.timeline))?,
+        };
+
+        let mut awaited = SmallVec::<[Awaited; 2]>::new();
+        let mut on_this_queue = SmallVec::<[Dependency<SyncPoint>; 2]>::new();
+        for &Dependency { point, need } in &operation.after {
+            if point.timeline.id() == queue.id() {
+                on_this_queue.push(Dependency { point, need });
+                continue;
+            }
+            match point.locate(Waiter::Queue(queue, self))? {
+                Location::Stopped(Some(failure)) if need == Need::Result => return Err(failure),
+                Location::Stopped(_) => {}
+                Location::SameQueue(point) => on_this_queue.push(Dependency { point, need }),
+                Location::Behind(new) if awaited.iter().any(|it| it.fence.is(&new.fence)) => {}
+                Location::Behind(_) if awaited.len() == MAX_AWAITED => {
+                    return Ok(Some(Start::Blocked(Blocker::Stop(point))));
+                }
+                Location::Behind(new) => awaited.push(new),
+                Location::Held(blocker) => return Ok(Some(Start::Blocked(blocker))),
+            }
+        }
+
+        let state = &mut *queue.lock();
+        queue.retire(state);
+        let (Hardware::Open(ring), Some(pool)) = (&mut state.hardware, &state.pool) else {
+            return Ok(None);
+        };
+        // Recovery withdraws a fence first, and then looks at every ring under its lock. So either
+        // it finds the barrier that is about to be written, or the withdrawal shows here.
+        if !Arc::ptr_eq(pool, self)
+            || (must_be_idle && ring.load() > 0)
+            || awaited.iter().any(|it| it.fence.is_withdrawn())
+        {
+            return Ok(None);
+        }
+        check_results(&on_this_queue)?;
+        let needs_binding = matches!(&operation.work, Work::Launch(it) if it.binder.is_some());
+        if let Some(value) = (state.in_flight.binding_in_the_way()).filter(|_| needs_binding) {
+            return Ok(Some(Start::Blocked(Blocker::Stop(queue.point(value)))));
+        }
+        let is_traced = operation.observer.is_some();
+        // SAFETY: the caller makes the same promise, and the owners are held below.
+        match unsafe { ring.write(self, &mut state.in_flight, operation, awaited) } {
+            Ok(true) => {}
+            // A signal comes free when an earlier checkpoint fires.
+            Err(error) if error.kind() != ErrorKind::OutOfResources || !ring.has_checkpoints() => {
+                return Err(error);
+            }
+            _ if ring.load() >= DEEP_QUEUE => return Ok(Some(Start::Blocked(Blocker::DeepQueue))),
+            _ => return Ok(Some(Start::Blocked(Blocker::Room))),
+        }
+        let value = ring.submitted();
+        for owner in owners {
+            *state.in_flight.hold(owner) = value;
+        }
+        if state.in_flight.is_long() {
+            // Without it they are only released later.
+            _ = ring.flush_to(value, self);
+        }
+        if is_traced || needs_binding {
+            self.context().start_ticking();
+        }
+        Ok(Some(Start::OnQueue(queue.point(value))))
+    }
+}
+
+/// Fails if work whose result is needed is known to have failed.
+fn check_results(dependencies: &[Dependency<SyncPoint>]) -> Result<()> {
+    let mut results = dependencies.iter().filter(|it| it.need == Need::Result);
+    results
+        .find_map(|it| it.point.failure())
+        .map_or(Ok(()), Err)
+}

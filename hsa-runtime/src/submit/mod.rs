@@ -1,0 +1,289 @@
+//! The one way in which work is submitted.
+//!
+//! [`Submitter::submit`] locks the hazard trackers of all that an operation touches, and checks
+//! each access, which gives the operation's dependencies. It then hands the operation to the
+//! hardware or holds it back, and only then commits the accesses. So a refused operation changes
+//! nothing. [`Submitter::try_launch`] is the same for the commonest case, a kernel that follows only
+//! its own stream, with everything else left out.
+
+mod registry;
+mod uses;
+
+use std::num::NonZeroU64;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use hsa::{Dispatch, Error, Result};
+
+pub(crate) use self::registry::Streams;
+use self::uses::Locked;
+pub(crate) use self::uses::{Tracker, Use, explain};
+use crate::order::{Dependencies, Dependency, Need, Point, StreamId};
+use crate::queue::{
+    Backoff, Binder, Blocker, Context, Deadline, Kernel, Launch, MAX_HELD_BACK, Observer,
+    Operation, Owner, QueuePool, Start, SyncPoint, Work, failure_count, hold_back,
+};
+use crate::sync::{Mutex, Rank, may_wait};
+
+/// A stream's place in the order of work.
+#[repr(align(128))] // Threads on different streams must not share a cache line.
+pub(crate) struct Submitter {
+    id: StreamId,
+    state: Mutex<State>,
+    context: Arc<Context>,
+    pool: Arc<QueuePool>,
+}
+
+#[derive(Default)]
+struct State {
+    /// The latest operation, unless that has failed and the failure has been reported. Each
+    /// operation needs the result of the one before, so this one fails if any has.
+    tail: Option<SyncPoint>,
+    /// A failure that `Device::synchronize` has reported, and that the stream's owner has not seen.
+    owed: Option<Error>,
+    /// Work is held back however much is in flight, because a destructor submits it.
+    never_waits: bool,
+}
+
+/// What is submitted, besides the memory that it uses.
+pub(crate) struct Submission<'a> {
+    pub(crate) work: Work,
+    /// Work that it must follow, besides what its stream and its memory call for.
+    pub(crate) after: &'a [Dependency<SyncPoint>],
+    /// What must stay alive until it has stopped.
+    pub(crate) owners: &'a [Owner],
+    pub(crate) observer: Option<&'a Observer>,
+}
+
+impl Submission<'_> {
+    pub(crate) fn new(work: Work) -> Self {
+        Self {
+            work,
+            after: &[],
+            owners: &[],
+            observer: None,
+        }
+    }
+
+    /// A kernel, whose arguments `encode` writes.
+    pub(crate) fn launch(
+        kernel: Kernel,
+        binder: Option<Arc<dyn Binder>>,
+        encode: impl FnOnce(&mut [u8]) -> Result<Dispatch>,
+    ) -> Result<Self> {
+        let mut arguments = vec![0; kernel.kernarg.0];
+        Ok(Self::new(Work::Launch(Launch {
+            packet: encode(&mut arguments)?,
+            kernel,
+            arguments,
+            binder,
+        })))
+    }
+}
+
+impl Submitter {
+    fn new(pool: &Arc<QueuePool>) -> Self {
+        static STREAMS: AtomicU64 = AtomicU64::new(0);
+        Self {
+            id: StreamId(NonZeroU64::MIN.saturating_add(STREAMS.fetch_add(1, Ordering::Relaxed))),
+            state: Mutex::new(Rank::Stream, State::default()),
+            context: pool.context().clone(),
+            pool: pool.clone(),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn id(&self) -> StreamId {
+        self.id
+    }
+
+    #[inline(always)]
+    pub(crate) fn context(&self) -> &Context {
+        &self.context
+    }
+
+    /// From now on, submitting never waits.
+    pub(crate) fn never_wait(&self) {
+        self.state.lock().never_waits = true;
+    }
+
+    /// Launches a kernel if it follows nothing but this stream's work on one hardware queue, and
+    /// all is at hand. Otherwise nothing has changed, and [`submit`](Self::submit) has to do it.
+    ///
+    /// # Safety
+    ///
+    /// As for [`submit`](Self::submit).
+    #[inline(always)]
+    pub(crate) unsafe fn try_launch(
+        &self,
+        uses: &mut [Use<'_>],
+        kernel: Kernel,
+        owner: Option<&Owner>,
+        encode: impl FnOnce(&mut [u8]) -> Option<Dispatch>,
+    ) -> Option<SyncPoint> {
+        if !self.context.is_healthy() {
+            return None;
+        }
+        let mut state = self.state.lock();
+        let tail = state.tail.as_mut()?;
+        let mut locked = Locked::try_all(uses)?;
+        if !locked.are_clear(self.id, failure_count()) {
+            return None;
+        }
+        // SAFETY: the caller answers for the kernel, and its memory is recorded as in use below.
+        *tail = unsafe { tail.append(self.id, kernel, owner, self.context.epoch(), encode) }?;
+        locked.commit(self.id, *tail);
+        Some(*tail)
+    }
+
+    /// Submits an operation after this stream's earlier work, and after the work of other streams
+    /// that conflicts with `uses`. After an error nothing has changed.
+    ///
+    /// It waits only while thousands of operations are in flight before it, and then with no lock
+    /// held. A thread that may not wait never does.
+    ///
+    /// # Safety
+    ///
+    /// Running the work must be sound, provided that `uses` and its owners stay alive.
+    pub(crate) unsafe fn submit(
+        &self,
+        uses: &mut [Use<'_>],
+        submission: Submission<'_>,
+    ) -> Result<SyncPoint> {
+        let Submission { after, owners, .. } = submission;
+        // Declared before any lock, since it may own a user's closure.
+        let mut operation = Operation {
+            stream: self.id,
+            previous: None,
+            after: Dependencies::new(),
+            work: submission.work,
+            observer: submission.observer.cloned(),
+        };
+        if matches!(operation.work, Work::Copy(_)) {
+            self.context.check()?;
+            self.context.start_threads()?;
+        }
+        let mut backoff = Backoff::new(Deadline::NEVER);
+        loop {
+            self.context.check()?;
+            let mut state = self.state.lock();
+            state.check()?;
+            operation.previous = state.tail;
+            operation.after.clear();
+            operation.after.extend(state.tail.map(Dependency::result));
+            operation.after.extend_from_slice(after);
+            let mut locked = Locked::all(uses);
+            (locked.check(self.id, &mut operation.after)).map_err(|it| it.on(self.pool.agent()))?;
+            drop_implied(&mut operation.after);
+
+            // SAFETY: the caller answers for the work, and its memory is recorded as in use below.
+            let started = unsafe { self.pool.start(&mut operation, owners) };
+            let is_far_behind = || state.tail.is_some_and(|it| it.held_back() >= MAX_HELD_BACK);
+            let point = match started {
+                Err(error) => return state.check().and(Err(error)),
+                Ok(Start::OnQueue(point)) => point,
+                Ok(Start::OnEngine(fence)) => {
+                    hold_back(&self.pool, state.tail, operation, Some(fence), owners)
+                }
+                Ok(start)
+                    if may_wait()
+                        && !state.never_waits
+                        && (matches!(start, Start::Blocked(Blocker::DeepQueue))
+                            || is_far_behind()) =>
+                {
+                    drop((locked, state));
+                    backoff.pause()?;
+                    continue;
+                }
+                Ok(Start::OnHost | Start::Blocked(_)) => {
+                    self.context.start_threads()?;
+                    hold_back(&self.pool, state.tail, operation, None, owners)
+                }
+            };
+            locked.commit(self.id, point);
+            state.tail = Some(point);
+            return Ok(point);
+        }
+    }
+
+    /// Submits work that touches no memory of its own.
+    pub(crate) fn submit_marker(&self, submission: Submission<'_>) -> Result<SyncPoint> {
+        debug_assert!(matches!(
+            submission.work,
+            Work::Barrier | Work::Checkpoint | Work::Callback(_)
+        ));
+        // SAFETY: such work runs no device code.
+        unsafe { self.submit(&mut [], submission) }
+    }
+
+    /// Fails as [`submit`](Self::submit) would for an operation with these uses, and changes nothing.
+    pub(crate) fn check(&self, uses: &mut [Use<'_>]) -> Result<()> {
+        self.context.check()?;
+        self.state.lock().check()?;
+        let checked = Locked::all(uses).check(self.id, &mut Dependencies::new());
+        checked.map_err(|error| error.on(self.pool.agent()))
+    }
+
+    /// The end of the work so far, which will be noticed without that of any later work.
+    #[inline]
+    pub(crate) fn record(&self) -> Result<Option<SyncPoint>> {
+        self.context.check()?;
+        let state = self.state.lock();
+        state.check()?;
+        let tail = state.tail;
+        drop(state);
+        match tail {
+            Some(tail) if !tail.checkpoint()? => self
+                .submit_marker(Submission::new(Work::Checkpoint))
+                .map(Some),
+            _ => Ok(tail),
+        }
+    }
+
+    /// The latest operation.
+    pub(crate) fn tail(&self) -> Option<SyncPoint> {
+        self.state.lock().tail
+    }
+
+    /// Waits until all work so far has stopped. A failure is returned once, and from then on the
+    /// stream takes work again.
+    pub(crate) fn synchronize(&self, deadline: Deadline) -> Result<()> {
+        self.context.check()?;
+        let tail = self.tail();
+        if let Some(tail) = tail {
+            tail.wait_until_stopped(&self.context, deadline)?;
+        }
+        let failure = tail.and_then(SyncPoint::failure);
+        let mut state = self.state.lock();
+        if failure.is_some() && state.tail == tail {
+            state.tail = None;
+        }
+        state.owed.take().or(failure).map_or(Ok(()), Err)
+    }
+}
+
+impl State {
+    /// Refuses work while the stream has a failure that has not been reported.
+    #[inline]
+    fn check(&self) -> Result<()> {
+        match self.tail.and_then(SyncPoint::failure) {
+            None => Ok(()),
+            Some(failure) => {
+                Err(failure
+                    .note("the stream takes work again once `synchronize` has reported this"))
+            }
+        }
+    }
+}
+
+/// Leaves out the dependencies that others imply, since thousands of streams may have read a buffer.
+fn drop_implied(dependencies: &mut Dependencies<SyncPoint>) {
+    if dependencies.len() > 2 {
+        dependencies.sort_unstable_by_key(|it| (it.point.timeline(), !it.point.value(), it.need));
+        dependencies.dedup_by(|earlier, later| {
+            earlier.point == later.point
+                || (earlier.need == Need::Order
+                    && earlier.point.timeline() == later.point.timeline())
+        });
+    }
+}

@@ -1,0 +1,133 @@
+//! Dropped memory comes back, whatever the program does next.
+
+use hsa_runtime::{Buffer, Device, MemoryStats};
+use hsa_tests::{isolated, kernel_file, wait_until};
+
+use super::rig::{Rig, device};
+
+const GIB: usize = 1 << 30;
+/// A GPU whose cache holds 1 GiB.
+const SMALL_GPU: [(&str, &str); 2] = [("HSA_RS_SIM_VRAM", "8G"), ("HSA_RS_SIM_GPUS", "1")];
+
+fn stats(gpu: &Device) -> MemoryStats {
+    gpu.memory_stats().unwrap()
+}
+
+#[test]
+fn a_host_that_runs_ahead_does_not_fill_the_gpu_with_dropped_buffers() {
+    for bytes in [GIB / 8, GIB + GIB / 4] {
+        isolated(&SMALL_GPU, || {
+            let rig = Rig::new(0);
+            let (producer, consumer) = (rig.stream(), rig.stream());
+            let mut sum = consumer.zeros::<u32>(1).unwrap();
+            let gate = rig.gate(&producer);
+            for _ in 0..100 {
+                let mut batch = producer.alloc::<u32>(bytes / 4).unwrap();
+                producer.fill(batch.slice_mut(..1).unwrap(), 1).unwrap();
+                rig.mix(&consumer, &batch, &mut sum, 0).unwrap();
+                let held = stats(&rig.gpu);
+                assert!(held.cached + held.awaiting_release <= 2 * GIB, "{held:?}");
+            }
+            drop(gate);
+            let expected = (0..100).fold(0, |sum, _| super::rig::mixed(1, sum, 0));
+            assert_eq!(consumer.download(&sum).unwrap(), [expected]);
+        });
+    }
+}
+
+#[test]
+fn what_awaits_release_is_bounded_whatever_its_sizes() {
+    isolated(&SMALL_GPU, || {
+        let rig = Rig::new(0);
+        let stream = rig.stream();
+        let gate = rig.gate(&stream);
+        let gpu = rig.gpu.clone();
+        let opener = std::thread::spawn(move || {
+            wait_until(|| stats(&gpu).awaiting_release > GIB);
+            std::thread::sleep(std::time::Duration::from_millis(200));
+            let held = stats(&gpu);
+            drop(gate);
+            held
+        });
+        // Each is too large for any block before it.
+        for step in 0..30 {
+            let mut buffer = stream
+                .alloc::<u32>((GIB / 4 + step * (1 << 20)) / 4)
+                .unwrap();
+            rig.step(&stream, buffer.slice_mut(..1).unwrap(), 0)
+                .unwrap();
+        }
+        let held = opener.join().unwrap();
+        assert!(held.awaiting_release < GIB + GIB / 2, "{held:?}");
+    });
+}
+
+#[test]
+fn memory_over_the_limit_is_freed_although_nobody_waits() {
+    isolated(&SMALL_GPU, || {
+        let rig = Rig::new(0);
+        let stream = rig.stream();
+        let gate = rig.gate(&stream);
+        let mut huge = stream.alloc::<u32>(GIB / 2).unwrap();
+        stream.fill(huge.slice_mut(..1).unwrap(), 1).unwrap();
+        drop(huge);
+        assert_eq!(stats(&rig.gpu).awaiting_release, 2 * GIB);
+        drop(gate);
+        wait_until(|| stats(&rig.gpu).awaiting_release == 0);
+    });
+}
+
+#[test]
+fn threads_that_fit_together_never_run_out_of_memory() {
+    isolated(&SMALL_GPU, || {
+        let rig = Rig::new(0);
+        std::thread::scope(|scope| {
+            for _ in 0..4 {
+                scope.spawn(|| {
+                    let stream = rig.stream();
+                    for _ in 0..100 {
+                        let mut fifth = stream.alloc::<u32>(8 * GIB / 5 / 4).unwrap();
+                        stream.fill(fifth.slice_mut(..1).unwrap(), 1).unwrap();
+                    }
+                });
+            }
+        });
+    });
+}
+
+#[test]
+fn a_working_set_pushes_stale_blocks_out_and_may_exceed_the_limit_for_a_while() {
+    isolated(&SMALL_GPU, || {
+        let gpu = device(0);
+        let stream = gpu.stream().unwrap();
+        let several = |count, bytes| -> Vec<Buffer<u8>> {
+            (0..count).map(|_| stream.alloc(bytes).unwrap()).collect()
+        };
+        drop(several(256, GIB / 256));
+        for (count, bytes) in [(4, GIB / 16), (8, GIB / 5)] {
+            let before = stats(&gpu).misses;
+            (0..500).for_each(|_| drop(several(count, bytes)));
+            assert!(stats(&gpu).misses - before < 5 * count, "{:?}", stats(&gpu));
+        }
+        wait_until(|| stats(&gpu).cached + stats(&gpu).awaiting_release <= GIB);
+    });
+}
+
+#[test]
+fn the_cache_gives_way_to_a_module() {
+    isolated(&SMALL_GPU, || {
+        let gpu = device(0);
+        let stream = gpu.stream().unwrap();
+        let cached = stream.alloc::<u8>(GIB / 2).unwrap();
+        let (mut live, mut size) = (Vec::new(), GIB);
+        while size >= 4096 {
+            match stream.alloc::<u8>(size) {
+                Ok(buffer) => live.push(buffer),
+                Err(_) => size /= 2,
+            }
+        }
+        drop(cached);
+        gpu.load(&kernel_file("streams/basics.hsaco")).unwrap();
+        assert_eq!(stats(&gpu).cached, 0);
+    });
+}
