@@ -65,5 +65,6 @@ pub use kernel::{
 };
 pub use memory::{Buffer, DevicePtr, HostBuffer, ReadGuard, Slice, SliceMut, WriteGuard};
 pub use module::Module;
+pub use queue::ExternalSignal;
 pub use settings::Settings;
-pub use stream::{Completion, Event, Stream};
+pub use stream::{Accesses, Completion, Event, Stream};

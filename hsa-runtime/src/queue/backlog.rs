@@ -279,6 +279,12 @@ impl Timeline {
                 if let Some(running) = dependencies.find(|&it| it != previous && !it.poll()) {
                     return self.put_back(value, operation, Blocker::Stop(running));
                 }
+                if let Work::Handover(handover) = &operation.work {
+                    handover.abandon(&cause, pool.context());
+                    if handover.is_lent() {
+                        return self.put_back(value, operation, Blocker::Room);
+                    }
+                }
                 if let Some(observer) = operation.observer {
                     observer.report(Err(cause), &pool.context().workers);
                 }

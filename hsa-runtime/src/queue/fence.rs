@@ -6,6 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use hsa::{Agent, Result, Signal};
 use triomphe::Arc;
 
+use super::external::ForeignSignal;
+
 /// The driver has 4,096 events to back a process's signals, so no pool keeps them all.
 const MAX_SPARE: usize = 1024;
 /// How many spare fences are tried before a new one is made.
@@ -20,19 +22,37 @@ const CANDIDATES: usize = 4;
 pub(super) struct Fence(Arc<Shared>);
 
 struct Shared {
-    signal: Signal,
+    source: Source,
     withdrawn: AtomicBool,
 }
 
+enum Source {
+    Pool(Signal),
+    User(ForeignSignal),
+}
+
 impl Fence {
+    fn new(source: Source) -> Self {
+        let withdrawn = AtomicBool::new(false);
+        Self(Arc::new(Shared { source, withdrawn }))
+    }
+
+    /// A fence that belongs to no pool.
+    pub(super) fn foreign(signal: ForeignSignal) -> Self {
+        Self::new(Source::User(signal))
+    }
+
     #[inline]
     pub(super) fn signal(&self) -> &Signal {
-        &self.0.signal
+        match &self.0.source {
+            Source::Pool(signal) => signal,
+            Source::User(foreign) => foreign.signal(),
+        }
     }
 
     #[inline]
     pub(super) fn has_fired(&self) -> bool {
-        self.0.signal.load() == 0
+        self.signal().load() == 0
     }
 
     #[inline]
@@ -88,8 +108,7 @@ impl FencePool {
     #[cold]
     fn create(agent: &Agent) -> Result<Fence> {
         let signal = Signal::new(agent.runtime(), 1).map_err(|error| error.on(agent))?;
-        let withdrawn = AtomicBool::new(false);
-        Ok(Fence(Arc::new(Shared { signal, withdrawn })))
+        Ok(Fence::new(Source::Pool(signal)))
     }
 
     /// Takes back a fence that has fired, or that no packet has named.

@@ -12,6 +12,7 @@
 //!
 //! The rule that keeps streams apart is that *hardware waits only for work that hardware already
 //! has*: a barrier packet never waits for the host, and a copy engine never waits for a kernel.
+//! [`external`] has the one exception.
 //!
 //! A failure turns the first sort of timeline into the second: see [`recovery`]. The invariants,
 //! and which thread does what, are listed in docs/architecture.md.
@@ -20,6 +21,7 @@ mod backlog;
 mod completion;
 mod context;
 mod engine;
+mod external;
 mod fence;
 mod in_flight;
 mod kernargs;
@@ -36,6 +38,8 @@ mod watch;
 pub(crate) use backlog::{MAX_HELD_BACK, hold_back};
 pub(crate) use context::{Context, Reclaim};
 pub(crate) use engine::{EngineCopy, Shape};
+pub use external::ExternalSignal;
+pub(crate) use external::Handover;
 pub(crate) use in_flight::Owner;
 pub(crate) use kernargs::{KERNARG_ALIGN, MAX_KERNARG_SIZE};
 pub(crate) use operation::{Batch, Binder, Kernel, Launch, Observer, Operation, Stamp, Work};

@@ -7,6 +7,7 @@ use std::time::Duration;
 use hsa::{Dispatch, Packet, Result};
 
 use super::engine::EngineCopy;
+use super::external::Handover;
 use super::timeline::SyncPoint;
 use crate::order::{Dependencies, Footprint, StreamId};
 use crate::services::{Binding, QueueKey};
@@ -33,6 +34,7 @@ pub(crate) enum Work {
     Release,
     Launch(Launch),
     Batch(Arc<Batch>),
+    Handover(Arc<Handover>),
     Copy(Box<EngineCopy>),
     Callback(Job),
 }

@@ -19,6 +19,8 @@ use crate::sync::{Mutex, Rank};
 
 /// How many kernels an error names at most.
 const NAMED_KERNELS: usize = 8;
+/// So many queues that wait for signals from outside do not count towards a device's limit.
+const MAX_BLOCKED: usize = 16;
 /// How long streams share the queues that there are, after the driver has refused another.
 const CREATION_PAUSE: Duration = Duration::from_secs(1);
 
@@ -44,13 +46,21 @@ struct Timelines {
     queues: Queues,
 }
 
+/// The state in which a queue was when it was chosen.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Found {
+    Idle,
+    Busy,
+    /// It waits for a signal from outside.
+    Blocked,
+}
+
 /// What [`QueuePool::survey`] found.
-enum Survey {
-    Idle(&'static Timeline),
-    Busy {
-        open: usize,
-        least_busy: Option<&'static Timeline>,
-    },
+struct Survey {
+    /// The queue on which new work would start soonest.
+    best: Option<(&'static Timeline, Found)>,
+    /// Whether the device may have another queue.
+    has_room: bool,
 }
 
 impl QueuePool {
@@ -150,40 +160,30 @@ impl QueuePool {
             .collect()
     }
 
-    /// A queue for a stream that has no work on any, and whether it is idle. The `preferred` one
-    /// comes first among idle queues, then comes a new one, and then the least busy.
+    /// A queue for a stream that has no work on any. The `preferred` one comes first among idle
+    /// queues, then comes a new one, and then the least busy.
     pub(super) fn pick(
         self: &Arc<Self>,
         preferred: Option<&'static Timeline>,
-    ) -> Result<(&'static Timeline, bool)> {
-        let least_busy = match self.survey(preferred) {
-            Survey::Idle(queue) => return Ok((queue, true)),
-            Survey::Busy { open, least_busy } if open >= self.context.config.queues => least_busy,
-            Survey::Busy { .. } => None,
-        };
-        if let Some(queue) = least_busy {
-            return Ok((self.share(queue), false));
+    ) -> Result<(&'static Timeline, Found)> {
+        let survey = self.survey(preferred);
+        if let Some(best) = survey.best.filter(|_| !survey.has_room) {
+            return Ok(self.join(best));
         }
 
         let mut last_refusal = self.creation.lock();
         let is_paused = last_refusal.is_some_and(|at| at.elapsed() < CREATION_PAUSE);
-        let least_busy = match self.survey(preferred) {
-            Survey::Idle(queue) => return Ok((queue, true)),
-            Survey::Busy {
-                open,
-                least_busy: Some(queue),
-            } if is_paused || open >= self.context.config.queues => {
-                return Ok((self.share(queue), false));
-            }
-            Survey::Busy { least_busy, .. } => least_busy,
-        };
-        match (self.create_queue(), least_busy) {
-            (Ok(queue), _) => Ok((queue, true)),
+        let survey = self.survey(preferred);
+        if let Some(best) = survey.best.filter(|_| is_paused || !survey.has_room) {
+            return Ok(self.join(best));
+        }
+        match (self.create_queue(), survey.best) {
+            (Ok(queue), _) => Ok((queue, Found::Idle)),
             (Err(error), None) => Err(error),
-            (Err(error), Some(queue)) => {
+            (Err(error), Some(best)) => {
                 tracing::warn!(%error, "streams will share the hardware queues that exist");
                 *last_refusal = Some(Instant::now());
-                Ok((self.share(queue), false))
+                Ok(self.join(best))
             }
         }
     }
@@ -195,35 +195,45 @@ impl QueuePool {
         {
             queues.swap(0, index);
         }
-        let (mut open, mut least) = (0, None);
+        let (mut open, mut blocked, mut best) = (0, 0, None);
         for queue in queues {
             let state = &mut *queue.lock();
             queue.retire(state);
-            let Hardware::Open(ring) = &state.hardware else {
+            let Hardware::Open(ring) = &mut state.hardware else {
                 continue;
             };
             let load = ring.submitted() - queue.completed();
             if load == 0 {
-                return Survey::Idle(queue);
+                let (best, has_room) = (Some((queue, Found::Idle)), false);
+                return Survey { best, has_room };
+            }
+            let mut found = Found::Busy;
+            if ring.is_blocked() {
+                found = Found::Blocked;
+                blocked += 1;
             }
             open += 1;
-            if least.is_none_or(|(least, _)| load < least) {
-                least = Some((load, queue));
+            if best.is_none_or(|(rank, _)| (found, load) < rank) {
+                best = Some(((found, load), queue));
             }
         }
-        let least_busy = least.map(|(_, queue)| queue);
-        Survey::Busy { open, least_busy }
+        Survey {
+            best: best.map(|((found, _), queue)| (queue, found)),
+            has_room: open - MAX_BLOCKED.min(blocked) < self.context.config.queues,
+        }
     }
 
-    /// Prepares for a stream to join a busy queue. A queue may only look busy because nobody has
-    /// asked whether its work has finished, so this asks, for the sake of the next stream.
-    fn share(&self, chosen: &'static Timeline) -> &'static Timeline {
-        for queue in self.queues() {
-            if let Hardware::Open(ring) = &mut queue.lock().hardware {
-                ring.probe(self);
+    /// Prepares for a stream to join a queue. One may only look busy because nobody has asked
+    /// whether its work has finished, so this asks, for the sake of the next stream.
+    fn join(&self, chosen: (&'static Timeline, Found)) -> (&'static Timeline, Found) {
+        if chosen.1 != Found::Idle {
+            for queue in self.queues() {
+                if let Hardware::Open(ring) = &mut queue.lock().hardware {
+                    ring.probe(self);
+                }
             }
+            self.context.start_ticking();
         }
-        self.context.start_ticking();
         chosen
     }
 
@@ -253,7 +263,9 @@ impl QueuePool {
             match &mut state.hardware {
                 Hardware::Open(ring) => {
                     ring.refill_probes();
-                    let wants_news = is_shared || state.in_flight.has_bindings();
+                    let wants_news = is_shared
+                        || state.in_flight.has_bindings()
+                        || ring.handovers().next().is_some();
                     if wants_news && !ring.has_checkpoints() {
                         // The next tick tries again.
                         _ = ring.flush_to(ring.submitted(), self);
@@ -300,7 +312,11 @@ impl QueuePool {
     pub(super) fn blame(&self, error: Error, queues: &[&'static Timeline]) -> Error {
         let in_flight = |queue: &&Timeline| queue.lock().ring().map(|it| it.kernels_in_flight());
         let objects = Vec::from_iter(queues.iter().filter_map(in_flight).flatten());
-        self.name_kernels(error, &objects)
+        let error = self.name_kernels(error, &objects);
+        if (queues.iter()).any(|queue| queue.lock().ring().is_some_and(|it| it.is_blocked())) {
+            return error.note("work is waiting for a signal from outside");
+        }
+        error
     }
 
     /// Adds the names of kernel objects to an error.

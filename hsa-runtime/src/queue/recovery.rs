@@ -143,6 +143,9 @@ impl Timeline {
         for (observer, cause) in withdrawn.observers.into_iter().zip(cause.iter().cycle()) {
             observer.report(Err(cause.clone()), &context.workers);
         }
+        for (handover, cause) in withdrawn.handovers.iter().zip(cause.iter().cycle()) {
+            handover.abandon(cause, context);
+        }
         // Its last kernels may have written externally, and no checkpoint will say so.
         context.note_external_write();
         pool.services.forget(ring.key);
@@ -192,7 +195,8 @@ impl Timeline {
 }
 
 impl Context {
-    fn cut_dependent_queues(&self) {
+    /// Cuts every ring that has a barrier for a withdrawn fence.
+    pub(super) fn cut_dependent_queues(&self) {
         loop {
             let queues = self.pools().into_iter().flat_map(|pool| pool.queues());
             if queues.filter(|queue| queue.cut()).count() == 0 {
@@ -214,11 +218,17 @@ impl Context {
         let lost = explained.clone();
         // After the records of the work that had finished.
         (self.workers).post_in_order(move || crate::tool::work_lost(&lost));
-        self.publish_fatal(explained);
+        let fatal = self.publish_fatal(explained);
         for timeline in timelines {
             let mut state = timeline.lock();
             state.watchers.notify_stopped(u64::MAX, self);
+            for handover in state.ring().into_iter().flat_map(|ring| ring.handovers()) {
+                handover.abandon(&fatal, self);
+            }
             for (_, operation) in &mut state.backlog.waiting {
+                if let Work::Handover(handover) = &operation.work {
+                    handover.abandon(&fatal, self);
+                }
                 if matches!(operation.work, Work::Callback(_)) {
                     let uncalled = std::mem::replace(&mut operation.work, Work::Barrier);
                     self.workers.post(move || drop(uncalled));

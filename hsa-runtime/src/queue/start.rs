@@ -6,10 +6,11 @@ use hsa::{Dispatch, Error, ErrorKind, Result};
 use smallvec::SmallVec;
 
 use super::backlog::Running;
+use super::external::Handover;
 use super::fence::Fence;
 use super::in_flight::Owner;
 use super::operation::{Kernel, Operation, Work};
-use super::pool::QueuePool;
+use super::pool::{Found, QueuePool};
 use super::ring::Awaited;
 use super::timeline::{Hardware, State, SyncPoint, Timeline};
 use crate::order::{Dependency, Need, Point, StreamId};
@@ -41,7 +42,7 @@ pub(crate) enum Blocker {
     Start(SyncPoint),
     /// This operation has to stop.
     Stop(SyncPoint),
-    /// A ring or an engine has to make room.
+    /// A ring or an engine has to make room, or a signal from outside has to arrive.
     Room,
     /// The same, for a hardware queue with thousands of packets in flight.
     DeepQueue,
@@ -94,6 +95,7 @@ impl SyncPoint {
                     fence: fence.clone(),
                     is_external: true,
                     can_fail: false,
+                    is_blocking: false,
                 }),
                 None if self.value > state.backlog.started => Location::Held(Blocker::Start(self)),
                 _ => Location::Held(Blocker::Stop(self)),
@@ -129,6 +131,7 @@ impl SyncPoint {
             Waiter::Queue(_, other) => !is_own(other) || ring.has_external_writes(),
             Waiter::Host | Waiter::Follower(_) => true,
         };
+        let is_blocking = ring.is_blocked();
         let Some(checkpoint) = ring.checkpoint_for(self.value) else {
             return held;
         };
@@ -137,6 +140,7 @@ impl SyncPoint {
             fence: checkpoint.fence.clone(),
             is_external,
             can_fail: true,
+            is_blocking,
         }))
     }
 
@@ -228,9 +232,10 @@ impl QueuePool {
     ) -> Result<Start> {
         check_results(&operation.after)?;
         let (Work::Copy(_) | Work::Callback(_)) = &operation.work else {
+            let mut previous = operation.previous;
             loop {
                 // SAFETY: the caller makes the same promise.
-                if let Some(start) = unsafe { self.try_queue(operation, owners) }? {
+                if let Some(start) = unsafe { self.try_queue(operation, &mut previous, owners) }? {
                     return Ok(start);
                 }
             }
@@ -263,7 +268,8 @@ impl QueuePool {
     }
 
     /// One attempt to put an operation on a hardware queue. Nothing comes back if another thread
-    /// has changed what it found meanwhile.
+    /// has changed what it found meanwhile, or if it cannot join the queue of `previous`, which is
+    /// then cleared.
     ///
     /// # Safety
     ///
@@ -271,11 +277,16 @@ impl QueuePool {
     unsafe fn try_queue(
         self: &Arc<Self>,
         operation: &mut Operation,
+        previous: &mut Option<SyncPoint>,
         owners: &[Owner],
     ) -> Result<Option<Start>> {
-        let previous = operation.previous;
-        let (queue, must_be_idle) = match previous.map(|it| it.locate(Waiter::Follower(self))) {
-            Some(Ok(Location::SameQueue(packet))) => (packet.timeline, false),
+        let handover = match &operation.work {
+            Work::Handover(handover) => Some(&**handover),
+            _ => None,
+        };
+        handover.map_or(Ok(()), Handover::check)?;
+        let (queue, found) = match previous.map(|it| it.locate(Waiter::Follower(self))) {
+            Some(Ok(Location::SameQueue(packet))) => (packet.timeline, Found::Busy),
             Some(Ok(Location::Held(blocker))) => return Ok(Some(Start::Blocked(blocker))),
             Some(Err(error)) => return Err(error),
             _ => self.pick(previous.map(|previous| previous.timeline))?,
@@ -309,9 +320,15 @@ impl QueuePool {
         // Recovery withdraws a fence first, and then looks at every ring under its lock. So either
         // it finds the barrier that is about to be written, or the withdrawal shows here.
         if !Arc::ptr_eq(pool, self)
-            || (must_be_idle && ring.load() > 0)
+            || (found == Found::Idle && ring.load() > 0)
             || awaited.iter().any(|it| it.fence.is_withdrawn())
+            || handover.is_some_and(|it| it.check().is_err())
         {
+            return Ok(None);
+        }
+        let is_newcomer = ring.last_stream() != Some(operation.stream);
+        if is_newcomer && found != Found::Blocked && ring.is_blocked() {
+            *previous = None;
             return Ok(None);
         }
         check_results(&on_this_queue)?;
@@ -338,7 +355,7 @@ impl QueuePool {
             // Without it they are only released later.
             _ = ring.flush_to(value, self);
         }
-        if is_traced || needs_binding {
+        if is_traced || needs_binding || matches!(operation.work, Work::Handover(_)) {
             self.context().start_ticking();
         }
         Ok(Some(Start::OnQueue(queue.point(value))))

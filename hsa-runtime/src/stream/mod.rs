@@ -2,6 +2,7 @@
 
 mod copy;
 mod event;
+mod external;
 mod fill;
 mod launch;
 mod rect;
@@ -14,6 +15,7 @@ use std::time::Duration;
 use bytemuck::Pod;
 pub(crate) use copy::check_lengths;
 pub use event::{Completion, Event};
+pub use external::Accesses;
 use hsa::Result;
 
 use crate::device::Device;

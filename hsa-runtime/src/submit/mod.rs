@@ -175,6 +175,9 @@ impl Submitter {
             let mut locked = Locked::all(uses);
             (locked.check(self.id, &mut operation.after)).map_err(|it| it.on(self.pool.agent()))?;
             drop_implied(&mut operation.after);
+            if let Work::Handover(handover) = &operation.work {
+                handover.note_dependencies(&operation.after);
+            }
 
             // SAFETY: the caller answers for the work, and its memory is recorded as in use below.
             let started = unsafe { self.pool.start(&mut operation, owners) };

@@ -6,6 +6,7 @@ mod blits;
 mod containment;
 mod copies;
 mod devices;
+mod external;
 mod faults;
 mod graphs;
 mod independence;

@@ -12,6 +12,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use hsa::{Barrier, Error, Packet, Queue, Result, Scope, Signal};
 
+use super::external::Handover;
 use super::fence::{Fence, FencePool};
 use super::kernargs::{CHUNKS, KernargRing};
 use super::operation::{Observer, Operation};
@@ -60,6 +61,10 @@ pub(super) struct Ring {
     backups: VecDeque<Backup>,
     /// Falls by one each time that the queue arrives at one of `waits`. Made on first need.
     arrivals: Option<Arrivals>,
+    /// The last operation that waits for a signal from outside, directly or through other queues.
+    last_blocking: u64,
+    /// The operations that are not known to have set their external signal, oldest first.
+    handovers: VecDeque<(u64, Arc<Handover>)>,
     /// The fences of withdrawn checkpoints, each with whether another queue waits for it. Packets
     /// name them until the ring has been stopped.
     withdrawn: Vec<(Fence, bool)>,
@@ -90,6 +95,8 @@ struct Wait {
     before: u64,
     /// The value of [`Ring::arrivals`] once `before` has finished, unless a checkpoint shows that.
     arrival: Option<i64>,
+    /// See [`Awaited::is_blocking`].
+    is_blocking: bool,
 }
 
 struct Backup {
@@ -146,6 +153,8 @@ impl Ring {
             fences,
             backups: VecDeque::new(),
             arrivals: None,
+            last_blocking: 0,
+            handovers: VecDeque::new(),
             withdrawn: Vec::new(),
             origin: 0,
             first_index: None,
@@ -171,6 +180,16 @@ impl Ring {
     /// How many packets are not known to have finished.
     pub(super) fn load(&self) -> u64 {
         self.submitted - self.proven
+    }
+
+    /// Whether some packet waits for a signal from outside, which may take any time.
+    #[inline]
+    pub(super) fn is_blocked(&mut self) -> bool {
+        let blocks = |wait: &Wait| wait.is_blocking && !wait.fence.has_fired();
+        if self.last_blocking > self.proven && !self.waits.iter().rev().any(blocks) {
+            self.last_blocking = 0;
+        }
+        self.last_blocking > self.proven
     }
 
     pub(super) fn has_external_writes(&self) -> bool {
@@ -328,6 +347,9 @@ impl Ring {
         let first_needed = self.waits.front().map_or(u64::MAX, |wait| wait.value);
         let unneeded = self.backups.partition_point(|it| it.value < first_needed);
         self.backups.drain(..unneeded);
+        while (self.handovers.front()).is_some_and(|(value, _)| *value <= finished) {
+            self.handovers.pop_front();
+        }
     }
 
     /// The value of the last packet that the GPU has taken out of the ring.

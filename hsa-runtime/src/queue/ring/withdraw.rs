@@ -1,10 +1,13 @@
 //! Taking back the operations of a ring that will never run them.
 
+use std::sync::Arc;
+
 use hsa::Result;
 use smallvec::SmallVec;
 
 use super::{Backup, Ring};
 use crate::order::{StreamId, finished_before};
+use crate::queue::external::Handover;
 use crate::queue::operation::{Observer, Operation, Work};
 
 /// What a ring held after some packet.
@@ -13,6 +16,8 @@ pub(in crate::queue) struct Withdrawn {
     pub(in crate::queue) operations: Vec<(u64, Operation)>,
     /// The observers of the earlier ones, of which nothing else is kept.
     pub(in crate::queue) observers: Vec<Observer>,
+    /// The earlier ones that somebody outside may be waiting for.
+    pub(in crate::queue) handovers: Vec<Arc<Handover>>,
 }
 
 impl Ring {
@@ -62,10 +67,21 @@ impl Ring {
             }
         }
         operations.sort_by_key(|(value, _)| *value);
+
+        let first_restored = operations.first().map_or(u64::MAX, |(value, _)| *value);
+        let kept = self.handovers.partition_point(|(value, _)| *value <= last);
+        let handovers = self.handovers.split_off(kept).into_iter();
+        let handovers = handovers.filter(|(value, _)| *value < first_restored);
         Withdrawn {
             operations,
             observers,
+            handovers: handovers.map(|(_, handover)| handover).collect(),
         }
+    }
+
+    /// The operations that somebody outside may be waiting for.
+    pub(in crate::queue) fn handovers(&self) -> impl Iterator<Item = &Handover> {
+        self.handovers.iter().map(|(_, handover)| &**handover)
     }
 
     fn restore(&self, backup: Backup) -> (u64, Operation) {

@@ -5,6 +5,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::{Arrivals, Backup, Ring, Wait};
 use crate::order::{Dependencies, Dependency, Footprint, StreamId};
+use crate::queue::external::Handover;
 use crate::queue::fence::Fence;
 use crate::queue::in_flight::InFlight;
 use crate::queue::operation::{Batch, Binder, Kernel, Launch, Observer, Operation, Work};
@@ -25,6 +26,8 @@ pub(in crate::queue) struct Awaited {
     pub(in crate::queue) is_external: bool,
     /// It is a packet, which a failure can withdraw, and not a copy that an engine has.
     pub(in crate::queue) can_fail: bool,
+    /// It is a signal from outside, or comes after one that has yet to arrive.
+    pub(in crate::queue) is_blocking: bool,
 }
 
 impl Ring {
@@ -32,7 +35,8 @@ impl Ring {
     /// looking for an idle queue first.
     #[inline(always)]
     pub(in crate::queue) fn suits(&self, stream: StreamId, tail: u64) -> bool {
-        self.last_stream == Some(stream) || (self.probes == 0 && tail > self.origin)
+        self.last_stream == Some(stream)
+            || (self.probes == 0 && tail > self.origin && self.last_blocking <= self.proven)
     }
 
     /// The short way to write a kernel that follows only `tail`, on this ring. Returns false, with
@@ -135,7 +139,23 @@ impl Ring {
         }
 
         // First all that can fail.
-        let marks_arrival = self.flushed < self.submitted && awaited.iter().any(|it| it.can_fail);
+        let handover = match &operation.work {
+            Work::Handover(handover) => Some(&**handover),
+            _ => None,
+        };
+        let outside = handover.and_then(|it| it.wait.as_ref()).map(|it| Awaited {
+            fence: it.fence.clone(),
+            is_external: true,
+            can_fail: true,
+            is_blocking: true,
+        });
+        let is_blocking = outside.is_some() || awaited.iter().any(|it| it.is_blocking);
+        if is_blocking && !handover.is_some_and(Handover::is_chained) {
+            // The signal may depend on the host having seen the earlier work finish.
+            self.flush_to(self.submitted, pool)?;
+        }
+        let can_fail = awaited.iter().chain(&outside).any(|it| it.can_fail);
+        let marks_arrival = can_fail && self.flushed < self.submitted;
         if marks_arrival && self.arrivals.is_none() {
             self.arrivals = Some(Arrivals::new(pool)?);
         }
@@ -156,16 +176,23 @@ impl Ring {
                 binding = binder.bind(block, self.key, self.queue.raw().addr() as u64)?;
             }
         }
-        let barriers = awaited.chunks(BARRIER_WIDTH).map(|awaited| {
-            let barrier = Barrier::all(awaited.iter().map(|it| it.fence.signal()))?;
-            Ok(barrier.fences(Scope::None, Scope::None).into())
-        });
-        let barriers = barriers.collect::<Result<SmallVec<[Packet; 2]>>>()?;
+        let mut barriers = SmallVec::<[Packet; 2]>::new();
+        for awaited in awaited.chunks(BARRIER_WIDTH) {
+            barriers.push(barrier_for(awaited)?);
+        }
+        if let Some(external) = handover.and_then(Handover::signal) {
+            let barrier = Barrier::new().fences(Scope::System, Scope::System);
+            barriers.push(barrier.completion(external.signal()).into());
+        }
+        if let Some(outside) = outside {
+            barriers.push(barrier_for(std::slice::from_ref(&outside))?);
+            awaited.push(outside);
+        }
 
         let arrival = marks_arrival.then(|| self.mark_arrival()).flatten();
         let before = self.submitted;
         for barrier in &barriers {
-            // SAFETY: the packet names only fences, which `waits` keeps.
+            // SAFETY: the packet names only fences, which `waits` and `handovers` keep.
             unsafe { self.publish(std::slice::from_ref(barrier), &[0]) };
         }
         if awaited.iter().any(|it| it.is_external) {
@@ -201,11 +228,19 @@ impl Ring {
             value,
             before,
             arrival,
+            is_blocking: awaited.is_blocking,
         }));
+        if is_blocking {
+            self.last_blocking = value;
+        }
+        if let Work::Handover(handover) = &operation.work {
+            self.handovers.push_back((value, handover.clone()));
+        }
         if !self.waits.is_empty() {
             let work = match &operation.work {
                 Work::Launch(it) => launch_backup(it.kernel, it.packet, it.binder.clone()),
                 Work::Batch(batch) => Work::Batch(batch.clone()),
+                Work::Handover(handover) => Work::Handover(handover.clone()),
                 Work::Release => Work::Release,
                 Work::Checkpoint => Work::Checkpoint,
                 Work::Barrier | Work::Copy(_) | Work::Callback(_) => Work::Barrier,
@@ -224,6 +259,7 @@ impl Ring {
         const EXTRA_PACKETS: usize = 3;
         let own_packets = match work {
             Work::Batch(batch) => batch.packets.len(),
+            Work::Handover(_) => 2,
             _ => 1,
         };
         let packets = fences.div_ceil(BARRIER_WIDTH) + own_packets + EXTRA_PACKETS;
@@ -354,6 +390,12 @@ impl Arrivals {
         let signal = Signal::gpu_only(agent.runtime(), last).map_err(|error| error.on(agent))?;
         Ok(Self { signal, last })
     }
+}
+
+#[inline]
+fn barrier_for(awaited: &[Awaited]) -> Result<Packet> {
+    let barrier = Barrier::all(awaited.iter().map(|it| it.fence.signal()))?;
+    Ok(barrier.fences(Scope::None, Scope::None).into())
 }
 
 #[inline]
