@@ -75,7 +75,9 @@ fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(Ok(usage)) => usage.exit(),
         Err(Err(error)) => {
-            terminal::note(format_args!("error: {error:#}"));
+            let report = error.downcast_ref().and_then(hsa::Error::report);
+            let report = report.map_or(String::new(), |report| format!("\n{report}"));
+            terminal::note(format_args!("error: {error:#}{report}"));
             ExitCode::FAILURE
         }
     }

@@ -91,6 +91,20 @@ impl Display for Failure {
 
 /// A status with the runtime's own words for it. Ask at once: they may describe the latest failure.
 pub(crate) fn quote(api: &Api, status: Status) -> String {
+    match words(api, status).lines().next() {
+        None => status.to_string(),
+        Some(words) => format!("{status} \"{}\"", words.trim_end_matches('.')),
+    }
+}
+
+/// The first line and the rest of the runtime's words, if it has a whole report on a failure.
+pub(crate) fn report(api: &Api, status: Status) -> Option<(String, String)> {
+    let words = words(api, status);
+    let (finding, details) = words.split_once('\n')?;
+    Some((finding.into(), details.into()))
+}
+
+fn words(api: &Api, status: Status) -> String {
     let mut text = ptr::null();
     // SAFETY: the function stores a pointer to a string that it keeps, or fails.
     let text = unsafe {
@@ -98,13 +112,8 @@ pub(crate) fn quote(api: &Api, status: Status) -> String {
         (is_known && !text.is_null()).then(|| CStr::from_ptr(text).to_string_lossy())
     };
     let (text, name) = (text.unwrap_or_default(), status.name().unwrap_or_default());
-    match text
-        .trim_start_matches(name)
-        .trim_matches([':', ' ', '.', '\n'])
-    {
-        "" => status.to_string(),
-        words => format!("{status} \"{words}\""),
-    }
+    let words = text.trim_start_matches(name);
+    words.trim_start_matches([':', ' ', '.']).trim().into()
 }
 
 type Visit<T> = unsafe extern "C" fn(T, *mut c_void) -> hsa_status_t;

@@ -8,6 +8,7 @@ mod failures;
 mod handles;
 mod hostile_files;
 mod runtime;
+mod sanitizer;
 mod services;
 mod simulator;
 mod tools;

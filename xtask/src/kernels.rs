@@ -203,6 +203,10 @@ fn with_clang(sh: &Shell, recipe: &Recipe, language: Language) -> Result<Vec<u8>
         );
         // Keeps this checkout's path out of `__FILE__`.
         flags.push(format!("-ffile-prefix-map={}/=", crate::root().display()).into());
+        // And out of debug information, as well as that of the packages, which may lie elsewhere.
+        let packages = fs::canonicalize(crate::root().join("target/packages"))?;
+        flags.push(format!("-fdebug-prefix-map={}/=", packages.display()).into());
+        flags.push("-fdebug-compilation-dir=.".into());
     }
     if language == Language::Hip {
         flags.extend(["-nogpuinc", "-D__HIPCC_RTC__", "-include"].map(OsString::from));

@@ -41,6 +41,10 @@ impl FrontEnd for Interrupts {
         self.poller.rouse();
     }
 
+    fn code_object(&self, address: u64) -> Option<hsa_sim_gpu::CodeObject> {
+        crate::code_objects::holding(address)
+    }
+
     fn memory_fault(&self, violation: &Violation) {
         crate::log(violation);
         self.events.report_memory_fault(abi::MemoryException {

@@ -7,6 +7,7 @@
 
 mod abi;
 mod chip;
+mod code_objects;
 mod device_file;
 mod driver;
 mod events;

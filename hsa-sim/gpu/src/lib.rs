@@ -24,6 +24,7 @@ mod violation;
 pub use copy::{Copy, CopyQueue, Engine, Pitched, Rect};
 pub use counters::Counts;
 pub use hsa_sim_isa::{Chip, LDS_APERTURE, SCRATCH_APERTURE};
+pub use hsa_sim_sanitizer::{Arguments, CodeObject, Slice};
 pub use machine::{FrontEnd, Halted, Hold, Machine, ticks};
 pub use memory::{AddressSpace, Backing, Block, BlockSpec, GpuSet, Overlap, POISON, Place};
 pub use queue::{HIGHEST_PRIORITY, NORMAL_PRIORITY, Queue, QueueError, QueueErrorKind, QueueSpec};

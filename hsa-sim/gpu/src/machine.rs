@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering::*};
 use std::time::Duration;
 
+use hsa_sim_sanitizer::CodeObject;
 use parking_lot::Mutex;
 
-use crate::checks::{Fences, Images, Signals};
+use crate::checks::{Annotations, Fences, Images, Signals};
 use crate::compute::Helpers;
 use crate::counters::Counters;
 use crate::lane::Lanes;
@@ -23,6 +24,11 @@ pub trait FrontEnd: Send + Sync {
 
     /// A GPU has faulted, and none of its work will ever complete. Called once for each GPU.
     fn memory_fault(&self, violation: &Violation);
+
+    /// The loaded code object that holds an address, for the lines of source in a report.
+    fn code_object(&self, _address: u64) -> Option<CodeObject> {
+        None
+    }
 }
 
 /// The work was not done: it faulted, its GPU had faulted before, or its engine was stopped.
@@ -39,6 +45,7 @@ pub struct Machine {
     pub(crate) signals: Signals,
     pub(crate) fences: Fences,
     pub(crate) images: Images,
+    pub(crate) buffers: Annotations,
     pub(crate) helpers: Helpers,
     pub(crate) contenders: Contenders,
     pub(crate) counters: Counters,
@@ -59,6 +66,7 @@ impl Machine {
             signals: Signals::default(),
             fences: Fences::default(),
             images: Images::default(),
+            buffers: Annotations::default(),
             helpers: Helpers::default(),
             contenders: Contenders::default(),
             counters: Counters::default(),
@@ -96,6 +104,8 @@ impl Machine {
             None => Ok(()),
         };
         self.memory.remove(block);
+        let range = block.address()..block.end();
+        self.buffers.registry.unmapped(range, self.next_moment());
         result
     }
 

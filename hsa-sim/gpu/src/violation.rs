@@ -23,11 +23,25 @@ pub enum Check {
     Launch,
     /// A use of queues, signals or callbacks that is slow or unsafe on some version of ROCr.
     Usage,
+    /// An access outside a buffer that the program's runtime has told of, or after its drop.
+    Bounds,
+    /// An access outside the slices that a launch passed, or a write to a read-only one.
+    Argument,
+    /// An access outside the group's LDS.
+    Lds,
+    /// Conflicting accesses by two waves of one kernel, with nothing to order them.
+    DataRace,
+    /// A result that depends on memory that was never written.
+    Unwritten,
+    /// Waves of a group that wait at different barriers.
+    Barrier,
+    /// A register used before its `s_waitcnt`.
+    Waitcnt,
 }
 
 impl Check {
     /// Those that can be turned off.
-    pub(crate) const OPTIONAL: [Self; 8] = [
+    pub(crate) const OPTIONAL: [Self; 15] = [
         Self::InFlight,
         Self::Signal,
         Self::Packet,
@@ -36,6 +50,13 @@ impl Check {
         Self::Deadlock,
         Self::Launch,
         Self::Usage,
+        Self::Bounds,
+        Self::Argument,
+        Self::Lds,
+        Self::DataRace,
+        Self::Unwritten,
+        Self::Barrier,
+        Self::Waitcnt,
     ];
 
     /// Its name in messages and in `HSA_RS_SIM_ALLOW`.
@@ -51,6 +72,13 @@ impl Check {
             Self::Deadlock => "deadlock",
             Self::Launch => "launch",
             Self::Usage => "usage",
+            Self::Bounds => "bounds",
+            Self::Argument => "argument",
+            Self::Lds => "lds",
+            Self::DataRace => "data-race",
+            Self::Unwritten => "unwritten",
+            Self::Barrier => "barrier",
+            Self::Waitcnt => "waitcnt",
         }
     }
 }
@@ -67,7 +95,7 @@ pub struct Violation {
     pub address: u64,
     /// Whether it was a write to memory that is mapped read-only.
     pub read_only: bool,
-    /// Names the kernel or copy, the address and the allocation.
+    /// Names the kernel or copy, the address and the allocation. Any further lines give details.
     pub message: String,
 }
 

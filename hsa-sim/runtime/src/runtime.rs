@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use hsa_sim_gpu::{Check, FrontEnd, Machine, Settings, Violation};
+use hsa_sim_gpu::{Check, CodeObject, FrontEnd, Machine, Settings, Violation};
 use hsa_sys::*;
 use parking_lot::{Mutex, RwLock};
 
@@ -42,6 +42,10 @@ struct Interrupts {
 impl FrontEnd for Interrupts {
     fn interrupt(&self, event_id: u32) {
         self.events.raise(event_id);
+    }
+
+    fn code_object(&self, address: u64) -> Option<CodeObject> {
+        current()?.code.holding(address)
     }
 
     fn memory_fault(&self, violation: &Violation) {

@@ -93,6 +93,7 @@ struct Details {
     address: Option<u64>,
     others: Vec<Error>,
     diagnostics: Option<String>,
+    report: Option<String>,
 }
 
 impl Error {
@@ -109,6 +110,7 @@ impl Error {
             address: None,
             others: Vec::new(),
             diagnostics: None,
+            report: None,
         }))
     }
 
@@ -147,6 +149,13 @@ impl Error {
         self.0.diagnostics.as_deref()
     }
 
+    /// The whole report on a kernel's failure, on several lines: each work-item that had a part in
+    /// it, with its calls and lines of source. The simulator gives one, and ROCr does not.
+    pub fn report(&self) -> Option<&str> {
+        let own = self.0.report.as_deref();
+        own.or_else(|| self.0.others.iter().find_map(Self::report))
+    }
+
     /// Runs `results` to its end, and reports every failure in one error of the first one's kind.
     pub fn all(results: impl IntoIterator<Item = Result<()>>) -> Result<()> {
         let mut failures = results.into_iter().filter_map(Result::err);
@@ -181,6 +190,10 @@ impl Error {
 
     pub(crate) fn with_status(self, status: Status) -> Self {
         self.edit(|error| error.status = Some(status))
+    }
+
+    pub(crate) fn with_report(self, report: String) -> Self {
+        self.edit(|error| error.report = Some(report))
     }
 
     pub(crate) fn with_address(self, address: u64) -> Self {
@@ -240,10 +253,11 @@ impl Write for OneLine<'_, '_> {
     }
 }
 
-/// The message too, since this is what `unwrap` and a failing `main` show.
+/// The message and any report too, since this is what `unwrap` and a failing `main` show.
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?}({self})", self.0.kind)
+        write!(f, "{:?}({self})", self.0.kind)?;
+        self.report().iter().try_for_each(|it| write!(f, "\n{it}"))
     }
 }
 

@@ -73,11 +73,11 @@ impl Watch {
             ),
             _ => (Other, "the queue stopped"),
         };
-        Error::new(
-            kind,
-            "run work",
-            format_args!("{reason}: {}", ffi::quote(self.api, status)),
-        )
+        let error = |words| Error::new(kind, "run work", format_args!("{reason}: {words}"));
+        match ffi::report(self.api, status) {
+            Some((finding, details)) => error(format!("{finding}; {status}")).with_report(details),
+            None => error(ffi::quote(self.api, status)),
+        }
     }
 
     fn out_of_scratch(&self, status: Status, queue: &HardwareQueue) -> Error {

@@ -95,10 +95,17 @@ fn memory_fault(runtime: &Runtime, fault: &hsa_amd_gpu_memory_fault_info_t) -> E
     let causes = names_of(fault.fault_reason_mask, &causes);
     let address = fault.virtual_address;
     let status = Status::from_raw(HSA_STATUS_ERROR_MEMORY_FAULT);
-    let words = ffi::quote(runtime.api(), status);
-    let reason = format!("memory fault at {address:#x} ({causes}): {words}");
     let nearest = runtime.allocations().describe(address, runtime);
-    let error = Error::new(ErrorKind::MemoryFault, "run work", reason).note(nearest);
+    let error = |reason| Error::new(ErrorKind::MemoryFault, "run work", reason);
+    let error = match ffi::report(runtime.api(), status) {
+        // A finding in LDS or in registers has no address.
+        Some((finding, details)) if address == 0 => error(finding).with_report(details),
+        Some((finding, details)) => error(finding).note(nearest).with_report(details),
+        None => {
+            let words = ffi::quote(runtime.api(), status);
+            error(format!("memory fault at {address:#x} ({causes}): {words}")).note(nearest)
+        }
+    };
     on_agent(error, runtime, fault.agent)
         .with_status(status)
         .with_address(address)

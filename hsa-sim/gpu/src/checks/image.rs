@@ -52,6 +52,9 @@ pub(crate) struct Kernel {
     pub uniform_groups: u32,
     #[serde(rename = ".uses_dynamic_stack", default)]
     pub dynamic_stack: bool,
+    /// It has one of the variables through which OpenMP's runtime learns a kernel's mode.
+    #[serde(skip)]
+    pub is_openmp: bool,
     /// Shared by the kernels of an image: it has a constructor that has not been submitted.
     #[serde(skip)]
     pub awaits_constructor: Arc<AtomicBool>,
@@ -211,6 +214,8 @@ fn parse(bytes: &[u8]) -> Option<Vec<(u64, Kernel)>> {
     let awaits = Arc::new(AtomicBool::new(kernels.iter().any(|it| it.kind == "init")));
     let place = |mut kernel: Kernel| {
         kernel.awaits_constructor = awaits.clone();
+        let has = |suffix| offsets.contains_key(format!("{}{suffix}", kernel.name).as_bytes());
+        kernel.is_openmp = has("_kernel_environment") || has("_exec_mode");
         Some((*offsets.get(kernel.symbol.as_bytes())?, kernel))
     };
     Some(kernels.into_iter().filter_map(place).collect())

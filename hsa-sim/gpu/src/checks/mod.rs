@@ -1,5 +1,6 @@
 //! The strict checks. Each keeps only what unfinished work and live memory need.
 
+mod buffers;
 mod claims;
 mod clock;
 mod deadlock;
@@ -11,6 +12,7 @@ mod launch;
 mod shadow;
 mod signals;
 
+pub(crate) use buffers::Annotations;
 pub(crate) use claims::Claims;
 pub(crate) use clock::Clock;
 pub(crate) use fences::{FenceTimes, Fences, Scope};

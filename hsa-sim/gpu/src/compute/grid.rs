@@ -5,9 +5,11 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
-use hsa_sim_isa::{Executor, Fault, Launch, Outcome, Workgroup};
+use hsa_sim_isa::{Executor, Launch, Outcome, Workgroup};
+use hsa_sim_sanitizer::{Arguments, GroupChecker, KernelChecker};
 use parking_lot::{Condvar, Mutex};
 
+use super::checker::{self, Stopped};
 use super::view::View;
 use crate::checks::{Clock, Footprint};
 use crate::lane::Work;
@@ -24,11 +26,18 @@ const TURNS_PER_ADMISSION: u32 = 8;
 /// Turns that end in `s_sleep`, after which a worker naps.
 const SLEEPS_PER_SLICE: u32 = 256;
 
+/// A workgroup, and what the checks know of it.
+#[derive(Default)]
+struct Group {
+    waves: Workgroup,
+    checker: GroupChecker,
+}
+
 /// What a thread keeps from one slice to the next.
 #[derive(Default)]
 pub(crate) struct Worker {
     executor: Executor,
-    spare: Option<Workgroup>,
+    spare: Option<Box<Group>>,
 }
 
 /// How a slice ended.
@@ -42,7 +51,7 @@ pub(crate) enum Slice {
 }
 
 pub(crate) enum Failure {
-    Wave(Fault),
+    Wave(Box<Stopped>),
     Halted,
 }
 
@@ -51,7 +60,7 @@ struct State {
     next: u64,
     /// Groups that have started and not ended.
     resident: u64,
-    parked: VecDeque<Workgroup>,
+    parked: VecDeque<Box<Group>>,
     /// Earns the admission of another group.
     credit: u32,
     workers: usize,
@@ -72,19 +81,23 @@ pub(crate) struct Grid {
     pub(super) share: Share,
     pub(super) launch: Launch,
     pub(super) most_resident: u64,
+    checker: KernelChecker,
     state: Mutex<State>,
     left: Condvar,
 }
 
 impl Grid {
     pub fn new(
+        machine: &Machine,
         work: Arc<Work>,
         clock: Clock,
         launch: Launch,
         (packet, packet_address): (Slot, u64),
         share: Share,
+        arguments: Option<Arc<Arguments>>,
     ) -> Arc<Self> {
         Arc::new(Self {
+            checker: checker::for_dispatch(machine, &work, launch, arguments),
             work,
             clock,
             packet,
@@ -115,7 +128,7 @@ impl Grid {
         let mut view = View::new(machine, self, &mut footprint);
         let (start, mut sleeps) = (Instant::now(), 0);
         loop {
-            let outcome = worker.executor.run(&mut group, &mut view, TURN);
+            let outcome = self.take_turn(machine, &mut worker.executor, &mut group, &mut view);
             let mut state = self.state.lock();
             match outcome {
                 Outcome::Done => {
@@ -128,7 +141,12 @@ impl Grid {
                     state.credit = state.credit.saturating_add(earned);
                     state.parked.push_back(group);
                 }
-                Outcome::Fault(fault) => drop(state.failure.get_or_insert(Failure::Wave(fault))),
+                Outcome::Fault(fault) => {
+                    let stopped = Stopped::new(fault, &mut group.checker, &self.checker);
+                    state
+                        .failure
+                        .get_or_insert(Failure::Wave(Box::new(stopped)));
+                }
             }
             let urgent = !view.interrupts.is_empty() || view.violation.is_some();
             if urgent || sleeps == SLEEPS_PER_SLICE || start.elapsed() > SLICE {
@@ -160,7 +178,28 @@ impl Grid {
         }
     }
 
-    fn take(&self, state: &mut State, worker: &mut Worker) -> Option<Workgroup> {
+    fn take_turn(
+        &self,
+        machine: &Machine,
+        executor: &mut Executor,
+        group: &mut Group,
+        view: &mut View,
+    ) -> Outcome {
+        if !self.checker.has_checks() {
+            return executor.run(&mut group.waves, view, TURN);
+        }
+        let code = |address| {
+            let mut word = [0; 4];
+            machine
+                .memory
+                .read(self.work.lane.gpu, address, &mut word)?;
+            Some(u32::from_le_bytes(word))
+        };
+        let mut observer = group.checker.observer(&self.checker, &code);
+        executor.run_observed(&mut group.waves, view, &mut observer, TURN)
+    }
+
+    fn take(&self, state: &mut State, worker: &mut Worker) -> Option<Box<Group>> {
         if state.failure.is_some() {
             return None;
         }
@@ -169,9 +208,12 @@ impl Grid {
             return state.parked.pop_front();
         }
         let mut group = worker.spare.take().unwrap_or_default();
-        group.start(&self.launch, state.next);
+        group.waves.start(&self.launch, state.next);
+        group.checker.start(&self.checker, state.next);
         let units = &self.share.units;
-        group.place_on(units[(state.next % units.len() as u64) as usize]);
+        group
+            .waves
+            .place_on(units[(state.next % units.len() as u64) as usize]);
         state.next += 1;
         state.resident += 1;
         state.credit = 0;

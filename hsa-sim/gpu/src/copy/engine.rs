@@ -199,6 +199,10 @@ impl Mover<'_> {
                 false => touched.reads.add(address, address + len),
             }
         }
+        if writes {
+            let buffers = &self.machine.buffers.registry;
+            buffers.written(address..address + len, self.work.order);
+        }
         let bytes = pin.bytes(address, len);
         bytes.expect("a piece lies in its block").as_ptr()
     }

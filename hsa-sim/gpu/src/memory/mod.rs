@@ -141,7 +141,12 @@ impl AddressSpace {
 impl Machine {
     /// Faults on an access that the mappings do not allow.
     pub(crate) fn refuse(&self, work: &Work, verb: &str, address: u64, len: u64) -> Halted {
-        let gpu = work.lane.gpu;
+        let _ = self.raise(self.refusal(work.lane.gpu, &format!("{work} {verb}"), address, len));
+        Halted
+    }
+
+    /// Says why the mappings do not allow an access. The message starts with `verb`.
+    pub(crate) fn refusal(&self, gpu: usize, verb: &str, address: u64, len: u64) -> Violation {
         let block = self.memory.find(address);
         let (at, why) = match &block {
             Some(block) if !block.gpus().contains(gpu) => {
@@ -154,12 +159,11 @@ impl Machine {
         };
         let place = self.memory.describe(at);
         let message = match at == address {
-            true => format!("{work} {verb} {len} bytes at {address:#x}, which is {place}{why}"),
-            false => format!("{work} {verb} {len} bytes at {address:#x}, and {at:#x} is {place}"),
+            true => format!("{verb} {len} bytes at {address:#x}, which is {place}{why}"),
+            false => format!("{verb} {len} bytes at {address:#x}, and {at:#x} is {place}"),
         };
         let mut violation = Violation::new(Check::Mapping, gpu, at, message);
         violation.read_only = why.ends_with("read-only");
-        let _ = self.raise(violation);
-        Halted
+        violation
     }
 }

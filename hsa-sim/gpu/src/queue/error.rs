@@ -31,7 +31,7 @@ impl From<Halted> for Stop {
 pub struct QueueError {
     /// What the hardware would report.
     pub kind: QueueErrorKind,
-    /// Names the kernel or packet, and what it did.
+    /// Names the kernel or packet, and what it did. Any further lines give the details.
     pub message: String,
 }
 

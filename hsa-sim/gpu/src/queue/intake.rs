@@ -24,6 +24,8 @@ pub(super) struct Submitted {
     /// It does nothing before this.
     pub due: Instant,
     pub arguments: Option<Arguments>,
+    /// What the program's runtime said of them.
+    pub described: Option<Arc<hsa_sim_sanitizer::Arguments>>,
     pub claims: Claims,
 }
 
@@ -126,12 +128,13 @@ impl Intake {
         };
         let work = Work::new(machine, &queue.lane, task);
         let mut claims = Claims::new(machine, &work);
-        let mut arguments = None;
+        let (mut arguments, mut described) = (None, None);
         claims.completion(slot.completion())?;
         match body {
             Body::Barrier(barrier) => barrier.signals().for_each(|it| claims.dependency(it)),
             Body::Dispatch(packet) if machine.settings.tracks() => {
                 claims.block(packet.object);
+                described = machine.buffers.take_launch(packet.kernarg);
                 if let Task::Kernel {
                     kernel: Some(kernel),
                     ..
@@ -155,6 +158,7 @@ impl Intake {
             host: machine.signals.host_clock(),
             due: Instant::now() + machine.delay(&mut self.random),
             arguments,
+            described,
             claims,
         })
     }

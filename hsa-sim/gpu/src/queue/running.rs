@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use hsa_sim_isa::{AccessKind, Descriptor, Dispatch, Fault, FaultKind, Launch, LaunchError};
+use hsa_sim_isa::{Descriptor, Dispatch, FaultKind, Launch, LaunchError};
 
 use super::error::Stop;
 use super::intake::Submitted;
 use super::share::Contender;
-use super::{DispatchPacket, QueueErrorKind as Kind, Shared};
+use super::{DispatchPacket, QueueError, QueueErrorKind as Kind, Shared};
 use crate::checks::{Clock, FenceTimes};
-use crate::compute::{Failure, Grid};
+use crate::compute::{Failure, Grid, Stopped};
 use crate::lane::Work;
 
 pub(super) struct Running {
@@ -78,7 +78,15 @@ impl Running {
         let contender = Contender::new(&queue.machine, queue.lane.gpu, share.priority);
         let copy = (packet.slot, queue.ring.address_of(packet.index));
         Self {
-            grid: Grid::new(packet.work.clone(), clock, launch, copy, share),
+            grid: Grid::new(
+                &queue.machine,
+                packet.work.clone(),
+                clock,
+                launch,
+                copy,
+                share,
+                packet.described.clone(),
+            ),
             packet,
             fences: queue.machine.fences.times(),
             start: None,
@@ -107,7 +115,7 @@ impl Running {
             arguments.check_unchanged(machine, work)?;
         }
         let footprint = result.map_err(|failure| match failure {
-            Failure::Wave(fault) => explain(queue, work, &fault),
+            Failure::Wave(stopped) => explain(queue, work, &stopped),
             Failure::Halted => Stop::Halted,
         })?;
         let (mut clock, hears_host) = (self.grid.clock.clone(), footprint.habits.hears_host);
@@ -119,33 +127,25 @@ impl Running {
     }
 }
 
-fn explain(queue: &Shared, work: &Arc<Work>, fault: &Fault) -> Stop {
-    let kind = match fault.kind {
-        FaultKind::Memory(access) if access.address >> 48 != 0 => Kind::Aperture,
-        FaultKind::Memory(access) => {
-            let verb = match access.kind {
-                AccessKind::Read => "reads",
-                AccessKind::Write | AccessKind::Atomic => "writes",
-                AccessKind::Fetch => "executes",
-            };
-            let verb = format!("in workgroup {:?} {verb}", fault.group);
-            let len = access.len.into();
-            return queue
-                .machine
-                .refuse(work, &verb, access.address, len)
-                .into();
-        }
-        FaultKind::MisalignedAtomic(address) => {
-            let verb = "has an atomic on the";
-            return queue.machine.refuse(work, verb, address, 4).into();
-        }
-        FaultKind::ScratchOverflow { .. } | FaultKind::LdsOverflow { .. } => Kind::Aperture,
-        FaultKind::Trap(_) | FaultKind::Observed(_) => Kind::Trap,
-        FaultKind::Unsupported(name @ ("ds_gws_init" | "ds_gws_barrier")) => {
-            let why = format!("{name} needs the cooperative queue, and would hang on this one");
-            return Stop::error(work, Kind::IllegalInstruction, why);
-        }
+fn explain(queue: &Shared, work: &Arc<Work>, stopped: &Stopped) -> Stop {
+    let (machine, fault) = (&queue.machine, &stopped.fault.kind);
+    if let Some(violation) = stopped.violation(machine, work) {
+        let _ = machine.raise(violation);
+        return Stop::Halted;
+    }
+    let kind = match fault {
+        FaultKind::Trap(_) => Kind::Trap,
         FaultKind::Illegal(_) | FaultKind::Unsupported(_) => Kind::IllegalInstruction,
+        _ => Kind::Aperture,
     };
-    Stop::error(work, kind, fault)
+    let action = match fault {
+        FaultKind::Unsupported(name @ ("ds_gws_init" | "ds_gws_barrier")) => {
+            format!("stops: {name} needs the cooperative queue, and would hang on this one")
+        }
+        FaultKind::Trap(_) => format!("executes {fault}"),
+        _ => format!("stops: {fault}"),
+    };
+    let report = stopped.report(machine, work, &action);
+    let message = format!("{}\n{}", report.summary, report.details);
+    Stop::Error(work.clone(), QueueError { kind, message })
 }

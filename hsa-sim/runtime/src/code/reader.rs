@@ -13,7 +13,7 @@ use crate::status::{Result, put, require};
 pub struct Reader {
     address: usize,
     /// The bytes as they were at first.
-    original: Vec<u8>,
+    pub(super) original: Vec<u8>,
     /// Live executables that were loaded from it.
     pub(super) users: usize,
     _entry: Entry,

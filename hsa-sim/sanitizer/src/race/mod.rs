@@ -1,0 +1,16 @@
+//! Finds conflicting accesses of two waves that nothing orders, whichever came first in this run.
+//!
+//! A shadow of memory remembers who last wrote each byte and two of those who have read it since.
+//! Each new access is compared with these, and `order` says whether the earlier one happens before
+//! it. The lanes of a wave run in step, so they never race with each other.
+
+mod global;
+mod lds;
+mod order;
+mod page;
+mod polling;
+
+pub(crate) use global::GlobalShadow;
+pub(crate) use lds::LdsShadow;
+pub(crate) use order::{Accessor, Kind, Ordering};
+pub(crate) use polling::Code;

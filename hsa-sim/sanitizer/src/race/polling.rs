@@ -1,0 +1,117 @@
+//! Tells a load that polls a flag from one that reads data.
+//!
+//! In LDS, and in global memory at workgroup scope, an atomic or volatile load is the same
+//! instruction as a plain one. But a compiler would have moved a plain load out of a loop in which
+//! nothing changes its address or writes to memory. One that is left in such a loop must poll.
+
+use hsa_sim_isa::{Chip, Class, Effects, MemoryOp, RegisterSet, decode};
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+
+/// Reads a word of the kernel's instructions.
+pub(crate) type Code<'a> = &'a dyn Fn(u64) -> Option<u32>;
+
+/// How many instructions after a load are searched for the end of a loop, and the longest loop.
+const REACH: usize = 32;
+
+struct Instruction {
+    pc: u64,
+    next_pc: u64,
+    /// It holds the opcode and the constant offset.
+    first_word: u32,
+    effects: Effects,
+}
+
+pub(super) struct Polling {
+    chip: Chip,
+    answers: Mutex<FxHashMap<u64, bool>>,
+}
+
+impl Polling {
+    pub fn new(chip: Chip) -> Self {
+        Self {
+            chip,
+            answers: Mutex::default(),
+        }
+    }
+
+    pub fn polls(&self, pc: u64, code: Code) -> bool {
+        let mut answers = self.answers.lock();
+        *answers.entry(pc).or_insert_with(|| self.examine(pc, code))
+    }
+
+    /// A compiler may copy a loop's first load to before the loop, so a load also polls if a loop
+    /// that soon follows polls with the same opcode and offset.
+    fn examine(&self, pc: u64, code: Code) -> bool {
+        let following = Vec::from_iter(
+            self.instructions(pc, code)
+                .take_while(may_be_in_poll_of(pc)),
+        );
+        let Some(load) = following.first().filter(|it| !it.effects.writes.is_empty()) else {
+            return false;
+        };
+        following.iter().any(|branch| {
+            let Class::Branch(distance @ ..0) = branch.effects.class else {
+                return false;
+            };
+            let start = branch.next_pc.wrapping_add_signed(distance.into());
+            let body = self
+                .instructions(start, code)
+                .take_while(|it| it.pc <= branch.pc);
+            let body = Vec::from_iter(body);
+            body.last().is_some_and(|last| last.pc == branch.pc) && loop_polls(&body, load)
+        })
+    }
+
+    fn instructions(&self, mut pc: u64, code: Code) -> impl Iterator<Item = Instruction> {
+        let next = move || {
+            let words = [code(pc)?, code(pc.wrapping_add(4)).unwrap_or(0)];
+            let decoded = decode(self.chip, &words)?;
+            let next_pc = pc.wrapping_add(decoded.size as u64);
+            Some(Instruction {
+                pc: std::mem::replace(&mut pc, next_pc),
+                next_pc,
+                first_word: words[0],
+                effects: decoded.effects,
+            })
+        };
+        std::iter::from_fn(next).take(REACH)
+    }
+}
+
+/// The search ends at a barrier, a call or a return.
+fn may_be_in_poll_of(pc: u64) -> impl Fn(&Instruction) -> bool {
+    move |it| it.pc == pc || !matches!(it.effects.class, Class::Barrier | Class::Call | Class::Jump)
+}
+
+fn loop_polls(body: &[Instruction], load: &Instruction) -> bool {
+    let is_poll = |it: &Instruction| it.first_word == load.first_word;
+    // A register varies if its value can depend on the round before. One that is set from
+    // constants, as an address of 0 often is, does not.
+    let mut varying = RegisterSet::default();
+    let mut written = RegisterSet::default();
+    body.iter()
+        .for_each(|it| written.extend(&it.effects.writes));
+    let mut set_this_round = RegisterSet::default();
+    let mut polls = false;
+    for it in body {
+        let Effects {
+            reads,
+            writes,
+            class,
+        } = &it.effects;
+        let carried = reads.common(&written).count() > reads.common(&set_this_round).count();
+        let varies = carried || reads.meets(&varying);
+        match class {
+            Class::Barrier | Class::Call | Class::Jump => return false,
+            Class::Memory(..) if is_poll(it) => polls |= !varies,
+            Class::Memory(_, MemoryOp::Store) => return false,
+            _ => {}
+        }
+        if varies || matches!(class, Class::Memory(..)) {
+            varying.extend(writes);
+        }
+        set_this_round.extend(writes);
+    }
+    polls
+}

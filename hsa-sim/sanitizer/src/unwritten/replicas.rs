@@ -1,0 +1,223 @@
+//! Runs a workgroup's instructions again on its replicas, and compares what comes of them.
+
+use std::sync::Arc;
+
+use hsa_sim_isa::{
+    AccessKind, Class, GlobalAccess, LdsReplica, MemoryOp, Position, Replayed, WaveReplica,
+};
+
+use super::log::{Log, Logged};
+use super::origin::{Origin, TITLE};
+use crate::buffers::Buffer;
+use crate::finding::{Actor, Checked, Finding, Mistake, lanes};
+
+/// What never-written bytes hold in each replica. As integers of any width these are zero, large
+/// and very negative, and as floats zero, huge and tiny. Every bit is 0 in one and 1 in another.
+const FILLS: [u8; 3] = [0x00, 0x7f, 0x81];
+
+/// A run of never-written LDS as long as this is too long for padding, so copying it is a mistake.
+const LONGEST_PADDING: usize = 64;
+
+#[derive(Default)]
+pub(crate) struct Replicas {
+    running: bool,
+    /// They outlive the group, to save allocating them.
+    waves: Vec<[WaveReplica; 3]>,
+    /// A bit for each wave whose replicas are up to date. The others have seen nothing unwritten.
+    copied: u32,
+    lds: [LdsReplica; 3],
+    log: Log,
+    /// Each replica's global memory, during one instruction.
+    memories: [Vec<u64>; 3],
+    /// Each work-item's latest read of never-written memory, and the group's.
+    origins: Vec<Option<Origin>>,
+    latest: Option<Origin>,
+    read_a_buffer: bool,
+}
+
+impl Replicas {
+    pub fn reset(&mut self) {
+        self.running = false;
+        self.copied = 0;
+        self.origins.clear();
+        self.latest = None;
+        self.read_a_buffer = false;
+    }
+
+    #[inline]
+    pub fn are_running(&self) -> bool {
+        self.running
+    }
+
+    pub fn note(&mut self, origin: Origin) {
+        let item = usize::from(origin.actor.item);
+        if self.origins.len() <= item {
+            self.origins.resize(item + 1, None);
+        }
+        self.origins[item] = Some(origin.clone());
+        self.latest = Some(origin);
+    }
+
+    /// Notes each lane of a load that has a never-written byte.
+    pub fn note_global(
+        &mut self,
+        buffer: &Arc<Buffer>,
+        shown: &GlobalAccess,
+        gaps: &[bool],
+        first: Actor,
+    ) {
+        self.read_a_buffer = true;
+        for (index, gaps) in gaps.chunks(shown.size).enumerate() {
+            if let Some(byte) = gaps.iter().position(|&gap| gap) {
+                self.note(Origin {
+                    actor: Actor {
+                        item: first.item + index as u16,
+                        ..first
+                    },
+                    buffer: Some(buffer.clone()),
+                    address: shown.access.address + (index * shown.size + byte) as u64,
+                });
+            }
+        }
+    }
+
+    /// Makes the replicas, before the instruction that first reads something never written.
+    pub fn start(&mut self, position: &Position, is_written_in_lds: impl Fn(usize) -> bool) {
+        self.running = true;
+        for (lds, fill) in self.lds.iter_mut().zip(FILLS) {
+            position.copy_lds(lds);
+            for (offset, byte) in lds.bytes().iter_mut().enumerate() {
+                if !is_written_in_lds(offset) {
+                    *byte = fill;
+                }
+            }
+        }
+        self.prepare(position);
+    }
+
+    /// Before each instruction. Returns whether it must be [replayed](Self::replay).
+    #[inline]
+    pub fn prepare(&mut self, position: &Position) -> bool {
+        if self.running {
+            self.log.clear();
+            if self.copied >> position.wave() & 1 == 0 {
+                self.copy_wave(position);
+            }
+        }
+        self.running
+    }
+
+    fn copy_wave(&mut self, position: &Position) {
+        let wave = position.wave();
+        if self.waves.len() <= wave {
+            self.waves.resize_with(wave + 1, Default::default);
+        }
+        self.waves[wave]
+            .iter_mut()
+            .for_each(|replica| position.copy_wave(replica));
+        self.copied |= 1 << wave;
+    }
+
+    /// Has `perform` make a global access, which the replicas will then be given.
+    #[inline]
+    pub fn record(
+        &mut self,
+        shown: &GlobalAccess,
+        buffer: Option<&Arc<Buffer>>,
+        gaps: &[bool],
+        perform: &mut dyn FnMut() -> u64,
+    ) {
+        if self.running {
+            self.log.record(shown, buffer, gaps, perform);
+        } else {
+            perform();
+        }
+    }
+
+    pub fn replay(&mut self, position: &mut Position, actor: Actor) -> Checked {
+        for (index, fill) in FILLS.into_iter().enumerate() {
+            let wave = &mut self.waves[position.wave()][index];
+            let mut memory = self.log.play(fill, &mut self.memories[index]);
+            let replayed = position.replay(wave, &mut self.lds[index], &mut memory);
+            let missed = memory.left.first().map(|logged| logged.access.lane.into());
+            if replayed == Replayed::InStep && missed.is_none() {
+                continue;
+            }
+            let differing = lanes(wave.exec() ^ position.exec()).next();
+            let action = if replayed == Replayed::Branched || differing.is_some() {
+                "branches on it"
+            } else {
+                "makes an address of it"
+            };
+            let actor = differing
+                .or(missed)
+                .map_or(actor, |lane| actor.in_lane(lane));
+            return Err(self.finding(actor, action));
+        }
+        let may_copy = matches!(
+            position.effects().class,
+            Class::Memory(_, MemoryOp::Store | MemoryOp::Swap)
+        );
+        let mut changes = self
+            .log
+            .accesses
+            .iter()
+            .filter(|it| it.access.kind != AccessKind::Read);
+        changes.try_for_each(|logged| self.compare(logged, may_copy, actor))
+    }
+
+    /// Compares what the replicas have left in the bytes of a store or an atomic.
+    fn compare(&self, logged: &Logged, may_copy: bool, actor: Actor) -> Checked {
+        let stored = self
+            .memories
+            .each_ref()
+            .map(|words| &bytemuck::cast_slice::<_, u8>(words)[logged.place.clone()]);
+        if stored[0] == stored[1] && stored[0] == stored[2] {
+            return Ok(());
+        }
+        let stop = |index: usize, action| {
+            let lane = usize::from(logged.access.lane) + index / logged.size;
+            Err(self.finding(actor.in_lane(lane), action))
+        };
+        let mut run = 0;
+        for index in 0..=logged.place.len() {
+            let values = stored.map(|bytes| bytes.get(index).copied().unwrap_or(0));
+            let differing = (values[0] ^ values[1]) | (values[0] ^ values[2]);
+            // Setting a bit field leaves the other bits of its byte as they were.
+            let is_copy = values
+                .iter()
+                .zip(FILLS)
+                .all(|(value, fill)| (value ^ fill) & differing == 0);
+            if differing != 0 && !(is_copy && may_copy) {
+                return stop(index, "stores a value computed from it");
+            }
+            if values == FILLS {
+                run += 1;
+                continue;
+            }
+            if run >= LONGEST_PADDING && !self.read_a_buffer {
+                return stop(index - run, "stores it");
+            }
+            if let Some(buffer) = logged.buffer.as_ref().filter(|_| run != 0) {
+                let end = logged.access.address - buffer.range.start + index as u64;
+                buffer.written.unmark(end - run as u64..end);
+            }
+            run = 0;
+        }
+        Ok(())
+    }
+
+    /// The replicas do not say which read a value came from. The likeliest is the work-item's last.
+    #[cold]
+    fn finding(&self, actor: Actor, action: &str) -> Box<Finding> {
+        let finding = Finding::new(Mistake::Unwritten, TITLE, actor, action.into());
+        let own = self
+            .origins
+            .get(usize::from(actor.item))
+            .and_then(Option::as_ref);
+        match own.or(self.latest.as_ref()) {
+            Some(origin) => origin.blame(finding),
+            None => finding,
+        }
+    }
+}

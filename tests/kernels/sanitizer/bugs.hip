@@ -1,0 +1,175 @@
+// build: bugs.hsaco -gline-tables-only
+// build: bugs_no_lines.hsaco
+//
+// Mistakes that people make. A comment such as `@name` marks a line that a report must give.
+#define KERNEL(name) extern "C" __global__ void name(const float* x, float* out, int n)
+// Keeps the compiler from merging accesses, and emits no instruction.
+#define APART asm volatile("" ::: "memory")
+
+KERNEL(one_too_many) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i <= n) out[i] = i;  // @one_too_many
+}
+
+KERNEL(reads_left_neighbour) {
+  int i = threadIdx.x;
+  out[i] = x[i - 1];  // @reads_left_neighbour
+}
+
+KERNEL(writes_its_input) {
+  const_cast<float*>(x)[threadIdx.x] = n;  // @writes_its_input
+}
+
+KERNEL(tree_without_barriers) {
+  __shared__ float part[256];
+  int i = threadIdx.x;
+  part[i] = x[i];
+  __syncthreads();
+  for (int half = 128; half; half /= 2) {
+    if (i < half) part[i] += part[i + half];  // @tree_without_barriers
+    APART;
+  }
+  if (i == 0) *out = part[0];
+}
+
+KERNEL(tile_reused_too_soon) {
+  __shared__ float tile[256];
+  int i = threadIdx.x;
+  float sum = 0;
+  for (int k = 0; k < 4; k++) {
+    tile[i] = x[k * 256 + i];  // @tile_write
+    __syncthreads();
+    sum += tile[255 - i];  // @tile_read
+  }
+  out[i] = sum;
+}
+
+KERNEL(broadcast_unawaited) {
+  __shared__ float scale;
+  if (threadIdx.x == n) scale = x[3];  // @broadcast_write
+  APART;
+  out[threadIdx.x] = x[threadIdx.x] * scale;  // @broadcast_read
+}
+
+KERNEL(bytes_unawaited) {
+  __shared__ char flags[256];
+  int i = threadIdx.x;
+  flags[i] = x[i] > 0;  // @bytes_write
+  APART;
+  out[i] = i ? flags[i - 1] : 0;  // @bytes_read
+}
+
+KERNEL(counter_cleared_unawaited) {
+  __shared__ int count;
+  if (threadIdx.x == 0) count = 0;  // @counter_clear
+  APART;
+  out[threadIdx.x] = atomicAdd(&count, 1);  // @counter_add
+}
+
+KERNEL(sum_without_atomics) {
+  *out += x[blockIdx.x * blockDim.x + threadIdx.x];  // @sum_without_atomics
+}
+
+KERNEL(last_writer_wins) {
+  if (threadIdx.x == 0) *out = blockIdx.x;  // @last_writer_wins
+}
+
+KERNEL(smooths_in_place) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  out[i] = out[i] + out[i + 1];  // @smooths_in_place
+}
+
+KERNEL(scatter_collides) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  out[i * 37 % n] = i;  // @scatter_collides
+}
+
+KERNEL(flag_without_fence) {
+  int* flag = (int*)out + 1;
+  if (threadIdx.x != 0) return;
+  if (blockIdx.x == 0) {
+    out[0] = n;  // @unfenced_write
+    atomicExch(flag, 1);
+  } else {
+    while (atomicAdd(flag, 0) == 0) {}
+    __threadfence();
+    out[2] = out[0];  // @unfenced_read
+  }
+}
+
+KERNEL(adds_to_output) {
+  out[threadIdx.x] += x[threadIdx.x];  // @adds_to_output
+}
+
+KERNEL(counts_into_output) {
+  atomicAdd((int*)out + threadIdx.x % 4, 1);  // @counts_into_output
+}
+
+KERNEL(bins_never_cleared) {
+  __shared__ float bins[4];
+  atomicAdd(&bins[threadIdx.x % 4], x[threadIdx.x]);
+  __syncthreads();
+  out[threadIdx.x] = bins[threadIdx.x % 4];  // @bins_never_cleared
+}
+
+KERNEL(tail_never_cleared) {
+  __shared__ int part[256];
+  int i = threadIdx.x;
+  if (i < n) part[i] = x[i];
+  __syncthreads();
+  if (i < 128) out[i] = max(part[i], part[i + 128]);  // @tail_never_cleared
+}
+
+KERNEL(half_tile_copied_whole) {
+  __shared__ float tile[256];
+  if (threadIdx.x < n) tile[threadIdx.x] = x[threadIdx.x];
+  __syncthreads();
+  out[threadIdx.x] = tile[255 - threadIdx.x];  // @half_tile_copied_whole
+}
+
+KERNEL(index_never_set) {
+  __shared__ int order[256];
+  if (threadIdx.x < n) order[threadIdx.x] = threadIdx.x;
+  __syncthreads();
+  out[threadIdx.x] = x[order[255 - threadIdx.x] & 255];  // @index_never_set
+}
+
+KERNEL(past_the_tile) {
+  __shared__ float tile[100];
+  if (threadIdx.x < 100) tile[threadIdx.x + n] = x[threadIdx.x];  // @past_the_tile
+  __syncthreads();
+  out[threadIdx.x] = tile[threadIdx.x % 100];
+}
+
+KERNEL(barrier_in_each_branch) {
+  if (threadIdx.x < n) {
+    out[threadIdx.x] = 1;
+    __syncthreads();  // @barrier_first
+    asm volatile("s_nop 0");
+  } else {
+    asm volatile("s_nop 1");
+    __syncthreads();  // @barrier_second
+    out[threadIdx.x] = x[0];
+  }
+}
+
+KERNEL(load_not_awaited) {
+  float first, second;
+  asm volatile("global_load_dword %0, %2, off\n"  // @load_not_awaited
+               "global_load_dword %1, %2, off offset:4\n"
+               "s_waitcnt vmcnt(1)\n"
+               "v_add_f32 %0, %0, %1\n"
+               "s_waitcnt vmcnt(0)"
+               : "=&v"(first), "=&v"(second)
+               : "v"(x + threadIdx.x));
+  out[threadIdx.x] = first;
+}
+
+__device__ __attribute__((noinline)) void require_below(int value, int limit) {
+  if (value >= limit) __builtin_trap();  // @trap
+}
+
+KERNEL(traps_in_a_call) {
+  require_below(threadIdx.x, n);  // @trap_call
+  out[threadIdx.x] = 1;
+}

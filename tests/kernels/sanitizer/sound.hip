@@ -1,0 +1,164 @@
+// build: sound.hsaco
+// build: sound_O0.hsaco -O0
+//
+// Correct kernels that look like mistakes. Each leaves in `out` what its comment says.
+#define KERNEL(name) extern "C" __global__ void name(const int* x, int* out, int* work)
+#define GROUP __HIP_MEMORY_SCOPE_WORKGROUP
+#define AGENT __HIP_MEMORY_SCOPE_AGENT
+
+// The sum of x[0..256]. The last rounds are within one wave, and have no barrier.
+KERNEL(wave_synchronous_sum) {
+  __shared__ int part[256];
+  volatile int* live = part;
+  int i = threadIdx.x;
+  part[i] = x[i];
+  __syncthreads();
+  if (i < 128) part[i] += part[i + 128];
+  __syncthreads();
+  for (int half = 64; half && i < 64; half /= 2) live[i] += live[i + half];
+  if (i == 0 && blockIdx.x == 0) *out = part[0];
+}
+
+// x[7] + 1, which every work-item stores, in LDS and in global memory, and reads back.
+KERNEL(all_store_the_same) {
+  __shared__ int value;
+  value = x[7];
+  asm volatile("" ::: "memory");
+  work[0] = value;
+  asm volatile("" ::: "memory");
+  *out = work[0] + 1;
+}
+
+// The sum of all of x. The group that finishes last adds up the others' sums.
+KERNEL(last_group_sums) {
+  __shared__ int total;
+  __shared__ bool is_last;
+  if (threadIdx.x == 0) total = 0;
+  __syncthreads();
+  atomicAdd(&total, x[blockIdx.x * blockDim.x + threadIdx.x]);
+  __syncthreads();
+  if (threadIdx.x == 0) {
+    work[1 + blockIdx.x] = total;
+    __threadfence();
+    is_last = atomicAdd(work, 1) == gridDim.x - 1;
+    __threadfence();
+  }
+  __syncthreads();
+  if (is_last && threadIdx.x < gridDim.x) atomicAdd(out, work[1 + threadIdx.x]);
+  if (is_last && threadIdx.x == 100) *work = 0;
+}
+
+// The number of waves, counted with plain accesses under a lock that a store releases.
+KERNEL(counts_under_a_lock) {
+  if (threadIdx.x % 64) return;
+  while (atomicCAS(work, 0, 1)) __builtin_amdgcn_s_sleep(1);
+  __threadfence();
+  *out += 1;
+  __hip_atomic_store(work, 0, __ATOMIC_RELEASE, AGENT);
+}
+
+// The sum of each group's first x, handed from the last group down to the first.
+KERNEL(chain_of_flags) {
+  if (threadIdx.x) return;
+  int *flags = work, *sums = work + gridDim.x, group = blockIdx.x, sum = x[group * 256];
+  if (group + 1 < gridDim.x) {
+    while (!__hip_atomic_load(flags + group + 1, __ATOMIC_ACQUIRE, AGENT)) {}
+    sum += sums[group + 1];
+  }
+  sums[group] = sum;
+  __hip_atomic_store(flags + group, 1, __ATOMIC_RELEASE, AGENT);
+  if (group == 0) *out = sum;
+}
+
+// 3 * (x[1] + x[2]), which the first and the last wave publish in LDS for the others.
+KERNEL(flags_in_lds) {
+  __shared__ int flags[2], data[2];
+  int wave = threadIdx.x / 64;
+  if (threadIdx.x < 2) flags[threadIdx.x] = 0;
+  __syncthreads();
+  if (threadIdx.x % 64 || blockIdx.x) return;
+  if (wave == 0) {
+    data[0] = x[1];
+    __hip_atomic_store(flags, 1, __ATOMIC_RELEASE, GROUP);
+  } else {
+    while (!__hip_atomic_load(flags, __ATOMIC_ACQUIRE, GROUP)) __builtin_amdgcn_s_sleep(1);
+    atomicAdd(out, data[0]);
+  }
+  if (wave == 3) {
+    data[1] = x[2];
+    __threadfence_block();
+    atomicExch(flags + 1, 1);
+  } else {
+    while (!*(volatile int*)(flags + 1)) {}
+    __threadfence_block();
+    atomicAdd(out, data[1]);
+  }
+}
+
+// x[5], handed from the last wave to the first through global memory, at workgroup scope.
+KERNEL(flag_at_group_scope) {
+  if (blockIdx.x) return;
+  if (threadIdx.x == 255) {
+    work[1] = x[5];
+    __hip_atomic_store(work, 1, __ATOMIC_RELEASE, GROUP);
+  } else if (threadIdx.x == 0) {
+    while (!__hip_atomic_load(work, __ATOMIC_ACQUIRE, GROUP)) {}
+    *out = work[1];
+  }
+}
+
+// The largest of x, by a loop of compare-and-swap that starts with a plain load.
+KERNEL(largest_by_exchange) {
+  int value = x[blockIdx.x * blockDim.x + threadIdx.x];
+  for (int old = *out, seen; old < value; old = seen) {
+    if ((seen = atomicCAS(out, old, value)) == old) break;
+  }
+}
+
+struct alignas(16) Padded {
+  char tag;
+  unsigned low : 3;
+  long value;
+};
+
+// x[255], which goes through LDS and global memory in a struct with padding and a bit field.
+KERNEL(copies_padding) {
+  __shared__ Padded items[256];
+  if (blockIdx.x) return;
+  int i = threadIdx.x;
+  items[i].tag = 1;
+  items[i].low = i;
+  items[i].value = x[i];
+  __syncthreads();
+  ((Padded*)work)[i] = items[255 - i];
+  __syncthreads();
+  if (i == 77) *out = ((Padded*)work)->value * ((Padded*)work)->tag + ((Padded*)work)->low - 7;
+}
+
+// The sum of x[0..100]. The rest of the tile is loaded and computed with, and then left out.
+KERNEL(ignores_the_tail) {
+  __shared__ int tile[256];
+  int i = threadIdx.x;
+  if (i < 100) tile[i] = x[i];
+  __syncthreads();
+  int tripled = 3 * ((volatile int*)tile)[255 - i];
+  asm volatile("" : "+v"(tripled));
+  if (blockIdx.x == 0) atomicAdd(out, 255 - i < 100 ? tripled / 3 : 0);
+}
+
+// x[9]. Half the waves end before the barrier.
+KERNEL(leaves_before_the_barrier) {
+  __shared__ int value;
+  if (threadIdx.x == 255) value = x[9];
+  if (threadIdx.x >= 128) return;
+  __syncthreads();
+  *out = value;
+}
+
+// 0. Neighbouring bytes belong to different waves and groups.
+KERNEL(interleaves_bytes) {
+  __shared__ char bytes[256];
+  int wave = threadIdx.x / 64, place = threadIdx.x % 64 * 4 + wave;
+  ((volatile char*)bytes)[place] = wave;
+  ((char*)work)[place * gridDim.x + blockIdx.x] = ((volatile char*)bytes)[place];
+}

@@ -1,0 +1,138 @@
+//! The checks that need nothing from the host, and so work on every back end.
+
+use hsa_runtime::ErrorKind;
+use hsa_tests::{assert_error, isolated};
+
+use super::rig::{EMBEDDED, Rig, assert_found, line, with};
+
+/// A kernel, its groups and its `n`, the check that stops it, and the lines that must be named.
+type Case = (
+    &'static str,
+    usize,
+    i32,
+    &'static str,
+    &'static [&'static str],
+);
+
+#[rustfmt::skip]
+const CASES: &[Case] = &[
+    ("tree_without_barriers", 1, 0, "data-race", &["tree_without_barriers"]),
+    ("tile_reused_too_soon", 1, 0, "data-race", &["tile_write", "tile_read"]),
+    ("broadcast_unawaited", 1, 0, "data-race", &["broadcast_write", "broadcast_read"]),
+    ("bytes_unawaited", 1, 0, "data-race", &["bytes_write", "bytes_read"]),
+    ("counter_cleared_unawaited", 1, 0, "data-race", &["counter_clear", "counter_add"]),
+    ("sum_without_atomics", 1, 0, "data-race", &["sum_without_atomics"]),
+    ("last_writer_wins", 2, 0, "data-race", &["last_writer_wins"]),
+    ("smooths_in_place", 4, 0, "data-race", &["smooths_in_place"]),
+    ("scatter_collides", 4, 1023, "data-race", &["scatter_collides"]),
+    ("flag_without_fence", 2, 5, "data-race", &["unfenced_write", "unfenced_read"]),
+    ("bins_never_cleared", 1, 0, "unwritten", &["bins_never_cleared"]),
+    ("tail_never_cleared", 1, 255, "unwritten", &["tail_never_cleared"]),
+    ("half_tile_copied_whole", 1, 128, "unwritten", &["half_tile_copied_whole"]),
+    ("index_never_set", 1, 255, "unwritten", &["index_never_set"]),
+    ("past_the_tile", 1, 1, "lds", &["past_the_tile"]),
+    ("past_the_tile", 1, -1, "lds", &["past_the_tile"]),
+    ("barrier_in_each_branch", 1, 64, "barrier", &["barrier_first", "barrier_second"]),
+    ("load_not_awaited", 1, 0, "waitcnt", &["load_not_awaited"]),
+];
+
+#[test]
+fn each_mistake_is_found_with_its_lines() {
+    for &(kernel, groups, n, check, marks) in CASES {
+        with(&[], |rig| {
+            let mut words = Vec::from_iter(marks.iter().map(|mark| format!("{})", line(mark))));
+            words.push(format!("kernel {kernel} "));
+            let words = Vec::from_iter(words.iter().map(String::as_str));
+            assert_found(rig.run(kernel, groups, n), check, &words);
+        });
+    }
+}
+
+#[test]
+fn each_check_can_be_turned_off() {
+    for check in ["data-race", "unwritten", "lds", "barrier", "waitcnt"] {
+        // What a race or a stray store leaves unwritten would be found next.
+        let allowed = format!("{check},unwritten");
+        with(&[("HSA_RS_SIM_ALLOW", &allowed)], |rig| {
+            for &(kernel, groups, n, ..) in CASES.iter().filter(|case| case.3 == check) {
+                rig.run(kernel, groups, n).unwrap();
+            }
+        });
+    }
+}
+
+#[test]
+fn the_same_kernels_pass_with_sizes_that_suit_them() {
+    with(&[], |rig| {
+        rig.run("last_writer_wins", 1, 0).unwrap();
+        rig.run("scatter_collides", 4, 1024).unwrap();
+        rig.run("past_the_tile", 1, 0).unwrap();
+        for kernel in [
+            "tail_never_cleared",
+            "half_tile_copied_whole",
+            "index_never_set",
+            "barrier_in_each_branch",
+        ] {
+            rig.run(kernel, 1, 256).unwrap();
+        }
+    });
+}
+
+#[test]
+fn a_race_is_found_when_the_read_comes_first() {
+    with(&[("HSA_RS_SIM_ALLOW", "unwritten")], |rig| {
+        let words = ["work-item 255 of workgroup 0 writes 4 bytes", "read byte 0"];
+        assert_found(rig.run("broadcast_unawaited", 1, 255), "data-race", &words);
+    });
+}
+
+#[test]
+fn a_race_names_both_work_items() {
+    with(&[], |rig| {
+        // 37 * 1023 and 0 are the same modulo 1023.
+        let words = ["work-item 255 of workgroup 3", "work-item 0 of workgroup 0"];
+        assert_found(rig.run("scatter_collides", 4, 1023), "data-race", &words);
+    });
+}
+
+#[test]
+fn the_error_is_one_line_and_its_report_has_the_inlined_calls() {
+    with(&EMBEDDED, |rig| {
+        let error = rig.run("counter_cleared_unawaited", 1, 0).unwrap_err();
+        let text = error.to_string();
+        assert_eq!(text.lines().count(), 1);
+        assert!(
+            text.contains("): simulator check 'data-race': a race in LDS"),
+            "{text}"
+        );
+        let report = Vec::from_iter(error.report().unwrap().lines());
+        let at = |word: &str| report.iter().position(|it| it.contains(word)).unwrap();
+        assert_eq!(
+            at("in atomicAdd") + 1,
+            at(&line("counter_add")),
+            "{report:#?}"
+        );
+        assert!(at(&line("counter_add")) < at(&line("counter_clear")));
+    });
+}
+
+#[test]
+fn without_a_line_table_the_offset_is_given() {
+    isolated(&[], || {
+        let rig = Rig::new("sanitizer/bugs_no_lines.hsaco");
+        let words = ["(past_the_tile+0x", "compile it with -g"];
+        assert_found(rig.run("past_the_tile", 1, 1), "lds", &words);
+    });
+}
+
+#[test]
+fn a_trap_has_its_line_and_its_caller() {
+    with(&EMBEDDED, |rig| {
+        let words = ["work-item 128 of workgroup 0", &line("trap")];
+        let error = assert_error(rig.run("traps_in_a_call", 1, 128), ErrorKind::Trap, &words);
+        assert!(
+            error.report().unwrap().contains(&line("trap_call")),
+            "{error:?}"
+        );
+    });
+}

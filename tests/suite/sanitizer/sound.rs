@@ -1,0 +1,53 @@
+//! Kernels that synchronize by themselves, or read what does not matter, raise no alarm.
+
+use hsa_runtime::{Grid, Groups, In, InOut};
+use hsa_tests::isolated;
+
+use super::rig::{ITEMS, Rig};
+
+const GROUPS: usize = 6;
+
+fn run_all(file: &str, except: &[&str]) {
+    let Rig { module, stream } = Rig::new(file);
+    let x = Vec::from_iter((0..(GROUPS * ITEMS) as i32).map(|i| (i * 7919 + 13) % 1009));
+    let on_gpu = stream.upload(&x).unwrap();
+    for (name, expected) in [
+        ("wave_synchronous_sum", x[..256].iter().sum()),
+        ("all_store_the_same", x[7] + 1),
+        ("last_group_sums", x.iter().sum()),
+        ("counts_under_a_lock", (GROUPS * ITEMS / 64) as i32),
+        ("chain_of_flags", x.iter().step_by(ITEMS).sum()),
+        ("flags_in_lds", 3 * (x[1] + x[2])),
+        ("flag_at_group_scope", x[5]),
+        ("largest_by_exchange", *x.iter().max().unwrap()),
+        ("copies_padding", x[255]),
+        ("ignores_the_tail", x[..100].iter().sum()),
+        ("leaves_before_the_barrier", x[9]),
+        ("interleaves_bytes", 0),
+    ] {
+        if except.contains(&name) {
+            continue;
+        }
+        let kernel = module
+            .kernel::<(In<i32>, InOut<i32>, InOut<i32>)>(name)
+            .unwrap();
+        let (mut out, mut work) = (stream.zeros(1).unwrap(), stream.zeros(1024).unwrap());
+        let grid = Grid::new(Groups::new(GROUPS), ITEMS);
+        // SAFETY: the buffers are as large as the kernels need for this grid.
+        unsafe { stream.launch(&kernel, grid, (&on_gpu, &mut out, &mut work)) }.unwrap();
+        assert_eq!(stream.download(&out).unwrap(), [expected], "{name}");
+    }
+}
+
+#[test]
+fn optimised() {
+    isolated(&[], || run_all("sanitizer/sound.hsaco", &[]));
+}
+
+#[test]
+fn unoptimised() {
+    // Without optimisation, a loop that polls at workgroup scope looks like any other. That is a
+    // limit of the race check, which the docs state.
+    let polling = ["flags_in_lds", "flag_at_group_scope"];
+    isolated(&[], || run_all("sanitizer/sound_O0.hsaco", &polling));
+}
