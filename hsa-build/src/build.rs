@@ -9,17 +9,19 @@ use std::{env, fs};
 use hsa_clang::{Clang, Container, Job, Language};
 use hsa_object::TargetId;
 
+use crate::declarations::Declarations;
 use crate::error::Reason;
 use crate::{Error, generate};
 
 const TARGETS_VARIABLE: &str = "HSA_RS_TARGETS";
 const DEFAULT_TARGET: &str = "gfx90a";
 
-/// One kernel file, and how to build it.
+/// A kernel file, or several that are linked together, and how to build them.
 #[derive(Clone, Debug)]
 #[must_use = "nothing is built until `compile` is called"]
 pub struct Build {
     file: PathBuf,
+    more_files: Vec<PathBuf>,
     name: Option<String>,
     targets: Vec<String>,
     flags: Vec<OsString>,
@@ -35,12 +37,25 @@ impl Build {
     pub fn new(file: impl Into<PathBuf>) -> Self {
         Self {
             file: file.into(),
+            more_files: Vec::new(),
             name: None,
             targets: Vec::new(),
             flags: Vec::new(),
             compiler: None,
             out_dir: None,
         }
+    }
+
+    /// Adds a source file, in any of the languages. All become one code object and one Rust module,
+    /// named after the first, and can call each other's functions.
+    pub fn file(mut self, file: impl Into<PathBuf>) -> Self {
+        self.more_files.push(file.into());
+        self
+    }
+
+    /// Adds several source files, as [`file`](Self::file) does.
+    pub fn files(self, files: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
+        files.into_iter().fold(self, Self::file)
     }
 
     /// Adds a GPU to compile for, such as `gfx942` or `gfx90a:xnack-`. With none, it is `gfx90a`.
@@ -62,7 +77,8 @@ impl Build {
     }
 
     /// Adds one argument for the compiler. It overrides the defaults, which are `-O2`,
-    /// `-mcode-object-version=5`, and `-std=c++17` or `-cl-std=CL2.0`.
+    /// `-mcode-object-version=5`, `-std=c++17` or `-cl-std=CL2.0`, and `-gline-tables-only` if
+    /// cargo's profile has debug information.
     pub fn flag(mut self, flag: impl AsRef<OsStr>) -> Self {
         self.flags.push(flag.as_ref().to_owned());
         self
@@ -95,7 +111,9 @@ impl Build {
     }
 
     fn run(&self) -> Result<PathBuf, Reason> {
-        tell_cargo("rerun-if-changed", &self.file.to_string_lossy());
+        for file in self.all_files() {
+            tell_cargo("rerun-if-changed", &file.to_string_lossy());
+        }
         let stem = self.file.file_stem().unwrap_or_default().to_string_lossy();
         let name = self.name.as_deref().unwrap_or(&stem);
         let folder = self
@@ -107,14 +125,15 @@ impl Build {
         let (module_path, code_name) = (folder.join(format!("{name}.rs")), format!("{name}.hsaco"));
         self.reserve(&module_path)?;
 
-        let code = match Language::of(&self.file) {
-            Some(language) => self.compile_source(language)?,
+        let (code, declarations) = match Language::of(&self.file) {
+            Some(_) => self.compile_sources()?,
+            None if !self.more_files.is_empty() => return Err(not_a_source(&self.file)),
             None if self.file.extension() == Some("rs".as_ref()) => {
                 return Err("a Rust kernel needs a cargo build of its own, for amdgcn-amd-amdhsa; pass the .elf file that it makes".into());
             }
-            None => fs::read(&self.file)?,
+            None => (fs::read(&self.file)?, Declarations::default()),
         };
-        let module = generate::module(&code, &code_name)?;
+        let module = generate::module(&code, &code_name, &declarations)?;
         let written = fs::create_dir_all(&folder)
             .and_then(|()| fs::write(folder.join(code_name), code))
             .and_then(|()| fs::write(&module_path, module));
@@ -139,34 +158,42 @@ impl Build {
         }
     }
 
-    fn compile_source(&self, language: Language) -> Result<Vec<u8>, Reason> {
-        for variable in Clang::VARIABLES.into_iter().chain([TARGETS_VARIABLE]) {
-            tell_cargo("rerun-if-env-changed", variable);
-        }
-        let keep_names = match language {
-            Language::Hip => Some("-fhip-kernel-arg-name"),
-            Language::OpenCl => Some("-cl-kernel-arg-info"),
-            Language::Assembly => None,
-        };
-        let job = Job {
-            source: self.file.clone(),
+    fn all_files(&self) -> impl Iterator<Item = &PathBuf> {
+        std::iter::once(&self.file).chain(&self.more_files)
+    }
+
+    fn job(&self, file: &Path) -> Result<Job, Reason> {
+        let language = Language::of(file).ok_or_else(|| not_a_source(file))?;
+        let has_debug_info = env::var("DEBUG").is_ok_and(|debug| debug == "true");
+        let line_tables = has_debug_info.then_some("-gline-tables-only");
+        let defaults = language.keep_names_flag().into_iter().chain(line_tables);
+        Ok(Job {
+            source: file.to_owned(),
             language,
             targets: targets(
                 &env::var(TARGETS_VARIABLE).unwrap_or_default(),
                 &self.targets,
             )?,
             container: Container::IfNeeded,
-            flags: keep_names
+            flags: defaults
                 .map(OsString::from)
-                .into_iter()
                 .chain(self.flags.clone())
                 .collect(),
-        };
+        })
+    }
+
+    fn compile_sources(&self) -> Result<(Vec<u8>, Declarations), Reason> {
+        for variable in Clang::VARIABLES.into_iter().chain([TARGETS_VARIABLE]) {
+            tell_cargo("rerun-if-env-changed", variable);
+        }
+        let jobs = self.all_files().map(|file| self.job(file));
+        let jobs = jobs.collect::<Result<Vec<_>, _>>()?;
+        let has_hip = jobs.iter().any(|job| job.language == Language::Hip);
         let clang = match &self.compiler {
             Some(program) => Clang::at(program),
-            None => Clang::find(Some(language))?,
+            None => Clang::find(has_hip.then_some(Language::Hip))?,
         };
-        let compiled = clang.compile(&job)?;
+        let compiled = clang.compile_together(&jobs[0], &jobs[1..])?;
         compiled
             .warnings
             .lines()
@@ -175,11 +202,17 @@ impl Build {
             .inputs
             .iter()
             .for_each(|input| tell_cargo("rerun-if-changed", &input.to_string_lossy()));
-        Ok(compiled.bytes)
+        let declarations = Declarations::learn(&clang, &jobs, &compiled.bytes)?;
+        Ok((compiled.bytes, declarations))
     }
 }
 
-fn tell_cargo(key: &str, value: &str) {
+fn not_a_source(file: &Path) -> Reason {
+    let file = file.display();
+    format!("{file} is no .hip, .cl or .s source, so it cannot be linked with others; give it a `Build` of its own").into()
+}
+
+pub(crate) fn tell_cargo(key: &str, value: &str) {
     // A second line would be read as another instruction.
     println!("cargo:{key}={}", value.replace(['\n', '\r'], " "));
 }

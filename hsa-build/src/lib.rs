@@ -16,13 +16,13 @@
 //! - a type for each kernel, whose `launch` method has the kernel's own parameters.
 //!
 //! The count, kinds and sizes of the arguments are always checked when the program is compiled.
-//! Their types, and whether a buffer must be `&mut`, are checked for OpenCL C and for C++ kernels
-//! that are not `extern "C"`: other metadata does not have them. Each generated function's
-//! documentation says what is checked of each argument.
+//! So are their types, and whether a buffer must be `&mut`, unless the file is prebuilt and does not
+//! record them. Each generated function's documentation says what is checked of each argument.
 
 #![forbid(unsafe_code)]
 
 mod build;
+mod declarations;
 mod error;
 mod generate;
 

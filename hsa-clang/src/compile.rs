@@ -1,17 +1,17 @@
-//! Compiles one source file for one or more GPUs.
+//! Compiles source files for one or more GPUs.
 
 use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use crate::missing::Missing;
 use crate::{Clang, Error, depfile, tool};
 
-/// Stands in for HIP's header where clang is installed and HIP is not.
-const HIP_BASICS: &str = include_str!("../include/hip_basics.h");
+pub(crate) const DEFAULTS: [&str; 2] = ["-O2", "-mcode-object-version=5"];
 
 /// A language that clang compiles for AMD GPUs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Language {
     /// HIP C++.
     Hip,
@@ -29,6 +29,15 @@ impl Language {
             "cl" => Some(Self::OpenCl),
             "s" | "asm" => Some(Self::Assembly),
             _ => None,
+        }
+    }
+
+    /// The flag that keeps the names of a kernel's arguments in its metadata.
+    pub fn keep_names_flag(self) -> Option<&'static str> {
+        match self {
+            Self::Hip => Some("-fhip-kernel-arg-name"),
+            Self::OpenCl => Some("-cl-kernel-arg-info"),
+            Self::Assembly => None,
         }
     }
 }
@@ -73,16 +82,24 @@ pub struct Compiled {
 impl Clang {
     /// Compiles and links a source file.
     pub fn compile(&self, job: &Job) -> Result<Compiled, Error> {
-        if self.is_hipcc() && job.language != Language::Hip {
-            return self.unwrapped()?.compile(job);
-        }
+        self.compile_together(job, &[])
+    }
+
+    /// Compiles several source files into one code object for each of the targets of `job`, so
+    /// that they can call each other's functions.
+    pub fn compile_together(&self, job: &Job, others: &[Job]) -> Result<Compiled, Error> {
         let scratch = tempfile::tempdir()?;
         let mut compiled = Compiled::default();
         let mut images = Vec::new();
         // Each target may include other headers, and only HIP's driver takes several at once.
         for (index, target) in job.targets.iter().enumerate() {
             let image = scratch.path().join(format!("{index}.hsaco"));
-            self.compile_for(job, target, scratch.path(), &image, &mut compiled)?;
+            if others.is_empty() {
+                self.compile_for(job, target, &image, &mut compiled)?;
+            } else {
+                let jobs = Vec::from_iter(std::iter::once(job).chain(others));
+                self.merge_for(&jobs, target, &image, &mut compiled)?;
+            }
             images.push(image);
         }
         compiled.bytes = match (&images[..], job.container) {
@@ -97,28 +114,27 @@ impl Clang {
         Ok(compiled)
     }
 
-    fn compile_for(
+    /// The folder of `image` is for temporary files.
+    pub(crate) fn compile_for(
         &self,
         job: &Job,
         target: &str,
-        scratch: &Path,
         image: &Path,
         compiled: &mut Compiled,
     ) -> Result<(), Error> {
-        let mut missing = Missing::probe(self.command_for(job, target));
-        let has_own_headers = job.flags.iter().any(|flag| flag == "-nogpuinc");
-        if job.language == Language::Hip && !missing.hip_headers && !has_own_headers {
-            missing.hip_headers = lacks_hip_header(self.command_for(job, target));
+        if self.is_hipcc() && job.language != Language::Hip {
+            return self.unwrapped()?.compile_for(job, target, image, compiled);
         }
+        let missing = Missing::for_job(self, job, target);
         let rule = image.with_extension("d");
         let mut command = self.command_for(job, target);
-        missing.work_around(&mut command, scratch)?;
+        missing.work_around(&mut command, image.parent().unwrap_or(image))?;
         command
             .args(["-MD", "-MT", "image", "-MF"])
             .arg(&rule)
             .arg("-o")
             .arg(image);
-        let printed = tool::run(&mut command).map_err(|error| missing.explain(error))?;
+        let printed = run_and_link(&mut command).map_err(|error| missing.explain(error))?;
 
         if !compiled.warnings.contains(&printed.stderr) {
             compiled.warnings += &(printed.stderr + "\n");
@@ -132,7 +148,7 @@ impl Clang {
         Ok(())
     }
 
-    fn command_for(&self, job: &Job, target: &str) -> Command {
+    pub(crate) fn command_for(&self, job: &Job, target: &str) -> Command {
         let mut command = self.command();
         match job.language {
             Language::Hip => command
@@ -152,9 +168,7 @@ impl Clang {
                 .args(["-x", "assembler-with-cpp"])
                 .args(for_gpu(target)),
         };
-        command
-            .args(["-O2", "-mcode-object-version=5"])
-            .args(&job.flags);
+        command.args(DEFAULTS).args(&job.flags);
         // A name that starts with `-` or `@` would be read as an option.
         let plain = job.source.to_string_lossy().starts_with(['-', '@']);
         command.arg(if plain {
@@ -185,75 +199,26 @@ impl Clang {
     }
 }
 
+/// Runs a command that may end in a link.
+///
+/// Clang takes from the device libraries what the code calls before it is optimised. OpenCL's
+/// `printf` only then becomes a call of `__printf_alloc`, so such code needs a second look.
+pub(crate) fn run_and_link(command: &mut Command) -> Result<tool::Printed, Error> {
+    match tool::run(command) {
+        Err(Error::Failed(text)) if text.contains("symbol: __printf_alloc") => {
+            tool::run(command.args(["-Xclang", "-mlink-builtin-bitcode-postopt"])).map_err(|_| {
+                let note =
+                    "note: OpenCL's printf needs ROCm's device libraries, and clang 19 or later";
+                Error::Failed(format!("{text}\n{note}"))
+            })
+        }
+        outcome => outcome,
+    }
+}
+
 pub(crate) fn for_gpu(target: &str) -> [String; 2] {
     [
         "--target=amdgcn-amd-amdhsa".into(),
         format!("-mcpu={target}"),
     ]
-}
-
-/// Clang takes any `ROCM_PATH` for a HIP installation, even one that holds only ROCr.
-fn lacks_hip_header(mut command: Command) -> bool {
-    command.args([
-        "-nogpulib",
-        "-include",
-        "hip/hip_runtime.h",
-        "-M",
-        "-o",
-        "-",
-    ]);
-    command.output().is_ok_and(|output| {
-        String::from_utf8_lossy(&output.stderr).contains("'hip/hip_runtime.h' file not found")
-    })
-}
-
-/// The parts of ROCm that clang looked for and did not find. Many kernels need neither.
-pub(crate) struct Missing {
-    hip_headers: bool,
-    pub device_libraries: bool,
-}
-
-impl Missing {
-    /// Asks the driver what it would do. Other faults show when the command is really run.
-    pub fn probe(mut command: Command) -> Self {
-        let said = command
-            .arg("-###")
-            .output()
-            .map(|output| output.stderr)
-            .unwrap_or_default();
-        let said = String::from_utf8_lossy(&said);
-        Self {
-            hip_headers: said.contains("cannot find HIP runtime"),
-            device_libraries: said.contains("cannot find ROCm device library"),
-        }
-    }
-
-    fn work_around(&self, command: &mut Command, scratch: &Path) -> Result<(), Error> {
-        if self.hip_headers {
-            fs::create_dir_all(scratch.join("hip"))?;
-            fs::write(scratch.join("hip/hip_runtime.h"), HIP_BASICS)?;
-            // Searched last, so that HIP's own header wins if a flag leads to it.
-            command
-                .args(["-nogpuinc", "-include", "hip/hip_runtime.h", "-idirafter"])
-                .arg(scratch);
-        }
-        if self.device_libraries {
-            command.arg("-nogpulib");
-        }
-        Ok(())
-    }
-
-    pub fn explain(&self, error: Error) -> Error {
-        let Error::Failed(mut text) = error else {
-            return error;
-        };
-        if self.hip_headers {
-            text += "\nnote: HIP's headers were not found, so only its keywords, indices, barrier and atomicAdd are declared; \
-                     for the rest, install HIP or set ROCM_PATH";
-        }
-        if self.device_libraries && text.contains("undefined") {
-            text += "\nnote: ROCm's device libraries were not found; install rocm-device-libs, or set HIP_DEVICE_LIB_PATH to the folder of ocml.bc";
-        }
-        Error::Failed(text)
-    }
 }

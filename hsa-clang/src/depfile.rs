@@ -4,7 +4,7 @@ use std::mem;
 use std::path::PathBuf;
 
 /// The prerequisites of a rule whose target has no colon.
-pub(crate) fn prerequisites(rule: &str) -> Vec<PathBuf> {
+pub fn prerequisites(rule: &str) -> Vec<PathBuf> {
     let list = rule.split_once(':').map_or("", |(_, list)| list);
     let mut paths = Vec::new();
     let mut path = String::new();

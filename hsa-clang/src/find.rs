@@ -66,6 +66,11 @@ impl Clang {
             })
     }
 
+    /// The path or name by which it is run.
+    pub fn program(&self) -> &Path {
+        &self.program
+    }
+
     pub(crate) fn command(&self) -> Command {
         Command::new(&self.program)
     }

@@ -8,9 +8,12 @@ mod compile;
 mod depfile;
 mod find;
 mod link;
+mod merge;
+mod missing;
 mod tool;
 
 pub use compile::{Compiled, Container, Job, Language};
+pub use depfile::prerequisites;
 pub use find::Clang;
 pub use link::Unlinked;
 pub use tool::Error;

@@ -4,7 +4,8 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use crate::compile::{Missing, for_gpu};
+use crate::compile::{for_gpu, run_and_link};
+use crate::missing::Missing;
 use crate::{Clang, Error, tool};
 
 /// An input of [`Clang::link`].
@@ -52,7 +53,7 @@ impl Clang {
             command
         };
         let missing = Missing::probe(command());
-        tool::run(command().args(missing.device_libraries.then_some("-nogpulib")))
+        run_and_link(command().args(missing.device_libraries.then_some("-nogpulib")))
             .map_err(|error| missing.explain(error))?;
         Ok(fs::read(scratch.path().join("linked"))?)
     }
@@ -76,6 +77,7 @@ impl Clang {
                         .into(),
                 ));
             }
+            Err(Error::Failed(text)) => return Err(Error::Failed(too_new(&text).unwrap_or(text))),
             printed => printed?.stdout,
         };
         let attributes = text.lines().filter(|line| line.starts_with("attributes #"));
@@ -97,6 +99,33 @@ impl Clang {
     }
 }
 
+/// Explains the reader's error if it is about bitcode of a later LLVM, which no LLVM can read.
+fn too_new(error: &str) -> Option<String> {
+    let major = |start| between(error, start, '.')?.trim().parse::<u32>().ok();
+    let (producer, reader) = (major("Producer: 'LLVM")?, major("Reader: 'LLVM")?);
+    (producer > reader).then(|| {
+        format!(
+            "the bitcode is from LLVM {producer}, which the installed clang {reader} cannot read; \
+             set HSA_RS_CLANG to clang {producer} or later, or have its own compiler make a code object"
+        )
+    })
+}
+
 fn between<'a>(text: &'a str, start: &str, end: char) -> Option<&'a str> {
     Some(text.split_once(start)?.1.split_once(end)?.0)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn newer_bitcode_is_told_from_damaged_bitcode() {
+        let error = |producer| {
+            let text = format!(
+                "error: Unknown attribute kind (102) (Producer: 'LLVM{producer}' Reader: 'LLVM 19.1.7')"
+            );
+            super::too_new(&text)
+        };
+        assert!(error("22.1.8").unwrap().contains("clang 22 or later"));
+        assert_eq!(error("19.1.0"), None);
+    }
 }

@@ -4,10 +4,10 @@ use std::io::{BufWriter, IsTerminal, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use hsa_object::{Arg, ArgKind, Image, ImageKind, Kernel, KernelKind, Variable};
+use hsa_object::{Access, Arg, ArgKind, Image, ImageKind, Kernel, KernelKind, TargetId, Variable};
 use serde_json::{Value, json};
 
-use crate::code_file::CodeFile;
+use crate::source_file::{self, CompileOptions, Input};
 use crate::terminal::{self, Stdout, printable};
 
 /// List the targets, kernels and arguments in a file, with no GPU or runtime
@@ -15,13 +15,24 @@ use crate::terminal::{self, Stdout, printable};
 #[command(after_help = "\
 Examples:
   hsa inspect kernels.hsaco
+  hsa inspect kernels.hip --target gfx942 -D TILE=16
   hsa inspect /opt/rocm/lib/librocsparse.so --json | jq -r '.images[].target' | sort -u")]
 pub struct Inspect {
-    /// A code object, an offload bundle or binary, or a host library or program with device code
+    /// A code object, an offload bundle or binary, a host file with device code, or a source file
     file: PathBuf,
     /// Print JSON
     #[arg(long)]
     json: bool,
+    /// The GPU to compile a source file for
+    #[arg(
+        long,
+        value_name = "GPU",
+        default_value = "gfx90a",
+        help_heading = "For a source file"
+    )]
+    target: TargetId,
+    #[command(flatten)]
+    compile: CompileOptions,
 }
 
 /// What could be read of one image.
@@ -34,9 +45,17 @@ struct Contents {
 
 impl Inspect {
     pub fn execute(self) -> Result<()> {
-        let file = CodeFile::open(&self.file)?;
-        self.list(&file)
-            .with_context(|| format!("cannot inspect {}", self.file.display()))
+        let listed = match Input::open(&self.file, &self.compile)? {
+            Input::Code(file) => self.list(&file),
+            Input::Source(source) => {
+                let progress = terminal::progress("compiling");
+                let compiled = source.compile_for(&self.target)?;
+                drop(progress);
+                source_file::show_warnings(compiled.warnings());
+                self.list(compiled.code())
+            }
+        };
+        listed.with_context(|| format!("cannot inspect {}", self.file.display()))
     }
 
     /// An image that cannot be read does not hide the others, but it makes the command fail.
@@ -59,6 +78,10 @@ impl Inspect {
             if first_error.is_some() && listed == 0 && images.peek().is_none() {
                 break;
             }
+            first_error = first_error.or(contents
+                .kernels
+                .iter()
+                .find_map(|kernel| kernel.check().err()));
             if self.json {
                 out.write_all(if listed == 0 {
                     b"{\"images\": [\n"
@@ -134,8 +157,7 @@ fn argument_kind(argument: &Arg) -> &'static str {
 }
 
 fn image_json(image: &Image<'_>, contents: &Contents) -> Value {
-    let variable =
-        |v: &Variable| json!({ "name": v.name(), "size": v.size(), "writable": v.is_writable() });
+    let variable = |v: &Variable| json!({ "name": v.name(), "demangled_name": v.demangled_name(), "size": v.size(), "writable": v.is_writable() });
     json!({
         "target": image.target().map(ToString::to_string),
         "version": image.version(),
@@ -150,16 +172,20 @@ fn image_json(image: &Image<'_>, contents: &Contents) -> Value {
 }
 
 fn kernel_json(kernel: &Kernel) -> Value {
-    let args = kernel.args().iter().map(|arg| {
-        json!({
-            "kind": argument_kind(arg),
-            "offset": arg.offset(),
-            "size": arg.size(),
-            "name": arg.name(),
-            "type": arg.type_name(),
-            "const": arg.is_const(),
-        })
-    });
+    let args = kernel
+        .args()
+        .iter()
+        .zip(kernel.arg_types())
+        .map(|(arg, declared)| {
+            json!({
+                "kind": argument_kind(arg),
+                "offset": arg.offset(),
+                "size": arg.size(),
+                "name": arg.name(),
+                "type": declared.name(),
+                "const": declared.access() == Access::ReadOnly,
+            })
+        });
     let hidden_args = kernel.hidden_args().iter().map(|arg| {
         json!({ "kind": format!("{:?}", arg.kind()), "offset": arg.offset(), "size": arg.size() })
     });
@@ -167,6 +193,7 @@ fn kernel_json(kernel: &Kernel) -> Value {
         "name": kernel.name(),
         "demangled_name": kernel.demangled_name(),
         "kind": kernel_kind(kernel),
+        "error": kernel.check().err().map(|error| error.to_string()),
         "args": args.collect::<Value>(),
         "hidden_args": hidden_args.collect::<Value>(),
         "kernarg_size": kernel.kernarg_size(),
@@ -194,8 +221,9 @@ fn write_image(
     let (kind, size) = (image_kind(image), image.bytes().len());
     writeln!(
         out,
-        "image {index}: {}, {kind}{version}, {size} bytes",
-        printable(target)
+        "image {index}: {}, {kind}{version}, {size} bytes, bundle {}",
+        printable(target),
+        image.bundle()
     )?;
     if let Some(error) = &contents.error {
         writeln!(out, "  cannot be read: {error}")?;
@@ -212,7 +240,7 @@ fn write_image(
         writeln!(
             out,
             "  {kind} {}, {} bytes",
-            printable(variable.name()),
+            printable(variable.demangled_name()),
             variable.size()
         )?;
     }
@@ -226,6 +254,9 @@ fn write_kernel(out: &mut impl Write, kernel: &Kernel) -> Result<()> {
     }
     if kernel.kind() != KernelKind::Normal {
         writeln!(out, "    runs at {}", kernel_kind(kernel))?;
+    }
+    if let Err(error) = kernel.check() {
+        return Ok(writeln!(out, "    cannot be used: {error}")?);
     }
     let block = match kernel.required_group_size() {
         Some([x, y, z]) => format!("exactly {x},{y},{z}"),
@@ -244,9 +275,11 @@ fn write_kernel(out: &mut impl Write, kernel: &Kernel) -> Result<()> {
         },
     )?;
     for (index, arg) in kernel.args().iter().enumerate() {
+        let name = kernel.arg_types()[index].name();
         let source = [
-            arg.is_const().then_some("const"),
-            arg.type_name(),
+            (arg.is_const() && !name.is_some_and(|name| name.contains(" const")))
+                .then_some("const"),
+            name,
             arg.name(),
         ];
         let source = printable(&source.into_iter().flatten().collect::<Vec<_>>().join(" "));

@@ -6,8 +6,10 @@ mod doctor;
 mod info;
 mod inspect;
 mod machine;
+mod number;
 mod run;
 mod selftest;
+mod source_file;
 mod terminal;
 
 use std::io::Write;

@@ -46,7 +46,7 @@ pub fn progress(activity: impl Display) -> ProgressBar {
         ProgressStyle::with_template("{spinner} {msg} ({elapsed})").expect("a valid template");
     let bar = ProgressBar::new_spinner()
         .with_style(style)
-        .with_message(activity.to_string())
+        .with_message(printable(&activity.to_string()))
         .with_finish(ProgressFinish::AndClear);
     if !bar.is_hidden() {
         bar.enable_steady_tick(Duration::from_millis(150));
@@ -57,7 +57,7 @@ pub fn progress(activity: impl Display) -> ProgressBar {
 /// Text from a file, with the characters that would steer a terminal escaped.
 pub fn printable(text: &str) -> String {
     let escape = |c: char| {
-        if c.is_control() {
+        if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
             c.escape_default().to_string()
         } else {
             c.into()

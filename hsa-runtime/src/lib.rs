@@ -49,11 +49,13 @@ mod kernel;
 
 mod stream;
 
+mod compile;
 mod graph;
 mod link;
 mod module;
 
 pub use bytemuck::Pod;
+pub use compile::{Compiled, Source};
 pub use device::{Device, shutdown};
 pub use graph::{Graph, Node};
 pub use heap::MemoryStats;

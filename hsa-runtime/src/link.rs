@@ -1,7 +1,7 @@
 //! Links LLVM bitcode and relocatable objects at run time, through the installed clang.
 
 use hsa::{Error, ErrorKind, Result};
-use hsa_clang::{Clang, Unlinked};
+use hsa_clang::Unlinked;
 use hsa_object::{CodeObject, ImageKind, TargetId};
 
 const OPERATION: &str = "link LLVM bitcode or an unlinked (relocatable) object";
@@ -29,7 +29,7 @@ pub(crate) fn link(file: &[u8], agent_isas: &[TargetId], max_version: u8) -> Res
         )
     })?;
 
-    let linked = Clang::find(None)
+    let linked = crate::compile::installed_clang(None)
         .and_then(|clang| clang.link(&inputs, target.processor()))
         .map_err(explain)?;
     Ok(hsa_object::select(&linked, agent_isas, max_version)?.swap_remove(0))
@@ -43,6 +43,11 @@ fn explain(error: hsa_clang::Error) -> Error {
     };
     let text = error.to_string();
     let one_line: Vec<_> = text.lines().map(str::trim).collect();
-    Error::new(kind, OPERATION, one_line.join(" | "))
-        .remedy("or link it beforehand with `clang --target=amdgcn-amd-amdhsa -mcpu=GPU`")
+    let error = Error::new(kind, OPERATION, one_line.join(" | "));
+    match kind {
+        ErrorKind::Unsupported => {
+            error.remedy("or link it beforehand with `clang --target=amdgcn-amd-amdhsa -mcpu=GPU`")
+        }
+        _ => error,
+    }
 }

@@ -2,23 +2,29 @@
 //!
 //! Names from the file reach the text only as identifiers made by `names`, or as string literals.
 
-use hsa_object::Kernel;
+use hsa_object::{Access, Kernel};
 
+use super::Export;
 use super::names::KernelNames;
 use super::params::{self, Form, Param};
+use crate::declarations::Declarations;
 
 const ALLOW: &str =
     "#[allow(dead_code, nonstandard_style, unsafe_code, clippy::all, clippy::pedantic)]";
 
-pub(super) fn for_kernel(kernel: &Kernel, names: &KernelNames) -> String {
-    match params::of(kernel) {
-        Some(params) => typed(kernel, names, &params),
-        None => untyped(kernel, names),
+pub(super) fn for_kernel(
+    export: &Export,
+    names: &KernelNames,
+    declarations: &Declarations,
+) -> String {
+    match params::of(&export.kernel, declarations.of(&export.kernel)) {
+        Some(params) => typed(export, names, &params),
+        None => untyped(export, names),
     }
 }
 
-fn untyped(kernel: &Kernel, KernelNames { function, .. }: &KernelNames) -> String {
-    let (title, name) = (title(kernel), kernel.name());
+fn untyped(export: &Export, KernelNames { function, .. }: &KernelNames) -> String {
+    let (title, name) = (title(&export.kernel), export.lookup_name());
     format!(
         "
 {title}
@@ -33,11 +39,11 @@ pub fn {function}(module: &::hsa_runtime::Module) -> ::hsa_runtime::Result<::hsa
 }
 
 fn typed(
-    kernel: &Kernel,
+    export: &Export,
     KernelNames { function, wrapper }: &KernelNames,
     params: &[Param],
 ) -> String {
-    let (title, name) = (title(kernel), kernel.name());
+    let (title, name) = (title(&export.kernel), export.lookup_name());
     let [
         mut generics,
         mut bounds,
@@ -53,7 +59,7 @@ fn typed(
         let argument = &param.name;
         if let Some(bound) = spelling.bound {
             generics += &format!("{generic}, ");
-            bounds += &format!("{generic}: ::hsa_runtime::{bound}, ");
+            bounds += &format!("{generic}: {bound}, ");
         }
         if let Form::Value { rust: None, size } = param.form {
             checks += &format!(
@@ -125,14 +131,14 @@ struct Spelling {
     /// In `launch`.
     argument: String,
     /// The trait of its type parameter, if it has one.
-    bound: Option<&'static str>,
+    bound: Option<String>,
 }
 
 impl Spelling {
     fn of(form: &Form, generic: &str) -> Self {
         let known_or_generic = |rust: &Option<String>| match rust {
             Some(rust) => (rust.clone(), None),
-            None => (generic.to_owned(), Some("Pod")),
+            None => (generic.to_owned(), Some("::hsa_runtime::Pod".to_owned())),
         };
         let itself = |(param, bound): (String, _)| Self {
             argument: param.clone(),
@@ -147,25 +153,40 @@ impl Spelling {
                 bound: None,
             },
             Form::Local => itself(("::hsa_runtime::Local".into(), None)),
-            Form::Buffer { element, constant } => {
+            Form::Integer { like } => {
+                let bound = format!("::hsa_runtime::Pod + support::Like<{like}>");
+                itself((generic.to_owned(), Some(bound)))
+            }
+            Form::Buffer { element, access } => {
                 let (element, bound) = known_or_generic(element);
-                let param = format!(
-                    "::hsa_runtime::{}<{element}>",
-                    if *constant { "In" } else { "InOut" }
-                );
+                let kind = match access {
+                    Access::ReadOnly => "In",
+                    Access::WriteOnly => "Out",
+                    _ => "InOut",
+                };
+                let param = format!("::hsa_runtime::{kind}<{element}>");
                 Self {
                     argument: format!("impl ::hsa_runtime::Arg<{param}>"),
                     param,
                     bound,
                 }
             }
-            Form::Pointer => Self {
-                param: generic.to_owned(),
-                argument: format!(
-                    "impl support::Pointer<Param = {generic}> + ::hsa_runtime::Arg<{generic}>"
-                ),
-                bound: Some("Param"),
-            },
+            Form::Pointer { like, access } => {
+                let kind = match access {
+                    Access::ReadWrite => "Updated",
+                    Access::WriteOnly => "Overwritten",
+                    _ => "Pointer",
+                };
+                let holds = like.map(|like| format!(" + support::Holds<{like}>"));
+                Self {
+                    param: generic.to_owned(),
+                    argument: format!(
+                        "impl support::{kind}<Param = {generic}> + ::hsa_runtime::Arg<{generic}>{}",
+                        holds.unwrap_or_default()
+                    ),
+                    bound: Some("::hsa_runtime::Param".into()),
+                }
+            }
         }
     }
 }
@@ -174,16 +195,24 @@ fn what_is_checked(form: &Form) -> String {
     match form {
         Form::Value { rust: Some(rust), .. } => format!("a value of type `{rust}`."),
         Form::Value { rust: None, size } => format!("a value of {size} bytes. Its type is not checked."),
-        Form::Buffer { element, constant } => {
-            let access = if *constant { "a buffer" } else { "a mutable buffer" };
-            match element {
-                Some(element) => format!("{access} of `{element}`."),
-                None => format!("{access}. The type of its elements is not checked."),
-            }
-        }
-        Form::Pointer => "a buffer. Neither its elements nor its constness are checked: pass `&mut` if the kernel writes it.".into(),
+        Form::Integer { like } => format!("an integer of the size of `{like}`."),
+        Form::Buffer { element, access } => describe_buffer(*access, element.as_deref()),
+        Form::Pointer { like: None, access: Access::Unknown } => "a buffer. Neither its elements nor its constness are checked: pass `&mut` if the kernel writes it.".into(),
+        Form::Pointer { like, access } => describe_buffer(*access, like.map(|like| like.name())),
         Form::Bool => "a `bool`.".into(),
         Form::Local => "the size of a block of LDS.".into(),
+    }
+}
+
+fn describe_buffer(access: Access, element: Option<&str>) -> String {
+    let buffer = match access {
+        Access::WriteOnly => "a mutable buffer, which is only written,",
+        Access::ReadWrite => "a mutable buffer",
+        _ => "a buffer",
+    };
+    match element {
+        Some(element) => format!("{buffer} of `{element}`."),
+        None => format!("{buffer} whose elements are not checked."),
     }
 }
 

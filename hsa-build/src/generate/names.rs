@@ -3,9 +3,8 @@
 use std::collections::{HashMap, HashSet};
 
 use heck::{ToSnakeCase, ToUpperCamelCase};
-use hsa_object::Kernel;
 
-use super::signature;
+use super::Export;
 
 /// The longest tuple that `hsa-runtime` takes as a signature. Each parameter may need a type name.
 pub(super) const MOST_PARAMS: usize = 32;
@@ -56,14 +55,12 @@ pub(super) struct KernelNames {
     pub wrapper: String,
 }
 
-pub(super) fn for_kernels(kernels: &[Kernel]) -> Vec<KernelNames> {
-    let short = |kernel: &Kernel| {
-        let demangled = kernel.demangled_name();
-        snake_case(
-            signature::split(demangled).map_or(demangled, |(name, _)| name),
-            "kernel",
-        )
+pub(super) fn for_kernels(kernels: &[Export]) -> Vec<KernelNames> {
+    let identifier = |export: &Export, name: &str| match export.bundle {
+        Some(bundle) => snake_case(&format!("{name} {bundle}"), "kernel"),
+        None => snake_case(name, "kernel"),
     };
+    let short = |export: &Export| identifier(export, &export.kernel.qualified_name());
     let mut uses = HashMap::<_, usize>::new();
     for kernel in kernels {
         *uses.entry(short(kernel)).or_default() += 1;
@@ -78,9 +75,9 @@ pub(super) fn for_kernels(kernels: &[Kernel]) -> Vec<KernelNames> {
         // Overloads take their parameters' types, which do not change with their order.
         let name = match short(kernel) {
             name if uses[&name] == 1 => name,
-            _ => snake_case(
-                kernel.demangled_name().trim_start_matches("void "),
-                "kernel",
+            _ => identifier(
+                kernel,
+                kernel.kernel.demangled_name().trim_start_matches("void "),
             ),
         };
         KernelNames {

@@ -1,9 +1,9 @@
 //! Gives each argument the strictest Rust type that its metadata supports.
 
-use hsa_object::{Arg, ArgKind, Kernel};
+use hsa_object::{Access, Arg, ArgKind, ArgType, Kernel, Scalar};
 
 use super::names::{self, MOST_PARAMS, Scope};
-use super::signature;
+use crate::declarations::Declaration;
 
 pub(super) struct Param {
     pub name: String,
@@ -18,31 +18,46 @@ pub(super) enum Form {
         rust: Option<String>,
         size: u32,
     },
-    /// A buffer that is known to be constant, or known not to be.
+    /// An integer of either sign.
+    Integer {
+        like: Scalar,
+    },
+    /// A pointer whose type the code object records.
     Buffer {
         element: Option<String>,
-        constant: bool,
+        access: Access,
     },
-    /// A pointer of which nothing more is known.
-    Pointer,
+    /// Any other pointer. It also takes a `DevicePtr`, and integers of either sign.
+    Pointer {
+        like: Option<Scalar>,
+        access: Access,
+    },
     Bool,
     Local,
 }
 
 /// Returns `None` for a kernel that no typed signature fits.
-pub(super) fn of(kernel: &Kernel) -> Option<Vec<Param>> {
+pub(super) fn of(kernel: &Kernel, declarations: &[Declaration]) -> Option<Vec<Param>> {
     let args = kernel.args();
     if args.len() > MOST_PARAMS {
         return None;
     }
-    // HIP's metadata has no types, but a mangled name has. Empty structures take no argument.
-    let mangled = signature::split(kernel.demangled_name()).map(|(_, types)| types);
-    let mangled = mangled
-        .filter(|types| types.len() == args.len())
-        .unwrap_or_default();
     let mut scope = Scope::reserving(["stream", "grid"]);
     let params = args.iter().enumerate().map(|(index, arg)| {
-        let source_type = arg.type_name().or(mangled.get(index).copied());
+        let (recorded, declaration) = (&kernel.arg_types()[index], declarations.get(index));
+        let declared = declaration.and_then(|declaration| declaration.type_name.as_deref());
+        let source_type = match declared {
+            Some(name) if recorded.name().is_none() => &ArgType::from_cxx(arg, name),
+            _ => recorded,
+        };
+        let found = declaration.map_or(Access::Unknown, |declaration| declaration.access);
+        let access = match (source_type.access(), found) {
+            (_, Access::WriteOnly) => Access::WriteOnly,
+            // What the code object records is also what `Module::kernel` insists on.
+            _ if recorded.access() != Access::Unknown => recorded.access(),
+            (Access::Unknown, found) | (_, found @ Access::ReadOnly) => found,
+            (declared, _) => declared,
+        };
         // HIP marks a pointer's name when it moves it to the global address space.
         let name = arg.name().unwrap_or_default().trim_end_matches(".coerce");
         let name = match names::snake_case(name, "arg") {
@@ -51,70 +66,57 @@ pub(super) fn of(kernel: &Kernel) -> Option<Vec<Param>> {
         };
         Some(Param {
             name: scope.claim(&name),
-            source_type: source_type.map(String::from),
-            form: form(arg, source_type)?,
+            source_type: source_type.name().map(String::from),
+            form: form(arg, source_type, access, recorded)?,
         })
     });
     params.collect()
 }
 
-fn form(arg: &Arg, source_type: Option<&str>) -> Option<Form> {
-    Some(match arg.kind() {
-        ArgKind::Value if source_type == Some("bool") && arg.size() == 1 => Form::Bool,
-        ArgKind::Value => {
-            let rust = source_type
-                .and_then(rust_type)
-                .filter(|(_, size)| *size == arg.size());
-            Form::Value {
-                rust: rust.map(|(rust, _)| rust),
-                size: arg.size(),
-            }
-        }
-        ArgKind::Buffer => match source_type
-            .and_then(|pointer| pointer.strip_suffix(['*', '&']))
-            .map(str::trim)
-        {
-            Some(pointee) => {
-                let element = pointee.strip_suffix(" const");
-                Form::Buffer {
-                    element: rust_type(element.unwrap_or(pointee)).map(|(rust, _)| rust),
-                    constant: element.is_some() || arg.is_const(),
-                }
-            }
-            None if arg.is_const() => Form::Buffer {
-                element: None,
-                constant: true,
+fn form(arg: &Arg, source_type: &ArgType, access: Access, recorded: &ArgType) -> Option<Form> {
+    let (scalar, is_recorded) = (source_type.scalar(), recorded.name().is_some());
+    Some(match (arg.kind(), scalar) {
+        (ArgKind::Value, Some(Scalar::Bool)) if is_recorded => Form::Bool,
+        (ArgKind::Value, Some(like)) if !is_recorded && !like.is_float() => Form::Integer {
+            like: if like == Scalar::Bool {
+                Scalar::U8
+            } else {
+                like
             },
-            None => Form::Pointer,
         },
-        ArgKind::DynamicLds => Form::Local,
+        (ArgKind::Value, _) => Form::Value {
+            rust: rust_type(source_type),
+            size: arg.size(),
+        },
+        (ArgKind::Buffer, _) if is_recorded || arg.is_const() => Form::Buffer {
+            element: rust_type(recorded),
+            access,
+        },
+        (ArgKind::Buffer, _) => Form::Pointer {
+            like: scalar.and_then(in_rust),
+            access,
+        },
+        (ArgKind::DynamicLds, _) => Form::Local,
         _ => return None,
     })
 }
 
-/// The Rust type and size of a C++ or OpenCL scalar, or of an OpenCL vector such as `float4`.
-fn rust_type(source_type: &str) -> Option<(String, u32)> {
-    let scalar = source_type.trim_end_matches(|char: char| char.is_ascii_digit());
-    let (rust, size) = match scalar {
-        "char" | "signed char" => ("i8", 1),
-        "uchar" | "unsigned char" | "bool" => ("u8", 1),
-        "short" => ("i16", 2),
-        "ushort" | "unsigned short" => ("u16", 2),
-        "int" => ("i32", 4),
-        "uint" | "unsigned int" => ("u32", 4),
-        "long" | "long long" => ("i64", 8),
-        "ulong" | "unsigned long" | "unsigned long long" => ("u64", 8),
-        "float" => ("f32", 4),
-        "double" => ("f64", 8),
-        _ => return None,
-    };
-    let lanes = match &source_type[scalar.len()..] {
-        "" => return Some((rust.to_owned(), size)),
-        "2" => 2,
-        "3" | "4" => 4,
-        "8" => 8,
-        "16" => 16,
-        _ => return None,
-    };
-    Some((format!("[{rust}; {lanes}]"), size * lanes))
+/// The `Pod` that a scalar is in Rust. Which crate's floats of 16 bits to use is left to the caller.
+fn in_rust(scalar: Scalar) -> Option<Scalar> {
+    match scalar {
+        Scalar::Bool => Some(Scalar::U8),
+        Scalar::F16 | Scalar::Bf16 => None,
+        other => Some(other),
+    }
+}
+
+/// The Rust type of a scalar, or of an OpenCL vector such as `float4`. Any `Pod` may stand for the
+/// structures that HIP's vectors are.
+fn rust_type(source_type: &ArgType) -> Option<String> {
+    let scalar = in_rust(source_type.scalar()?)?;
+    match source_type.lanes() {
+        _ if source_type.name()?.contains('<') => None,
+        1 => Some(scalar.to_string()),
+        lanes => Some(format!("[{scalar}; {lanes}]")),
+    }
 }

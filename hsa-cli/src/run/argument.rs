@@ -3,11 +3,12 @@
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use hsa_object::Scalar;
 
-use super::element::{Element, parse_integer};
+use super::element::{self, Element};
+use crate::number;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Argument {
@@ -21,7 +22,7 @@ pub enum Argument {
         source: PathBuf,
         path: PathBuf,
     },
-    Scalar(Element, Vec<u8>),
+    Scalar(Scalar, Vec<u8>),
     Lds(u32),
 }
 
@@ -43,8 +44,8 @@ impl Argument {
                     bail!("expected out:B.npy:DTYPE:COUNT, such as out:sum.npy:f32:1000");
                 };
                 let element: Element = text(element).parse()?;
-                let count = usize::try_from(parse_integer(&text(count))?).ok();
-                let count = count.filter(|&count| count <= isize::MAX as usize / element.size);
+                let count = usize::try_from(number::integer(&text(count))?).ok();
+                let count = count.filter(|&count| count <= isize::MAX as usize / element.size());
                 let count = count.context("the count is negative or too large")?;
                 Ok(Self::Out {
                     path: path(file)?,
@@ -60,16 +61,16 @@ impl Argument {
                     path: path(&rest[colon + 1..])?,
                 })
             }
-            "lds" => Ok(Self::Lds(bytes(&text(rest))?)),
+            "lds" => Ok(Self::Lds(number::parse(&text(rest))?)),
             _ => {
-                let element = text(kind).parse::<Element>().ok().with_context(|| {
+                let scalar = element::scalar_named(&text(kind)).with_context(|| {
+                    let names = element::scalar_names();
                     format!(
-                        "`{}` is not in, out, inout, lds or one of {}",
-                        text(kind),
-                        Element::NAMES
+                        "`{}` is not in, out, inout, lds or one of {names}",
+                        text(kind)
                     )
                 })?;
-                Ok(Self::Scalar(element, element.encode(&text(rest))?))
+                Ok(Self::Scalar(scalar, element::encode(scalar, &text(rest))?))
             }
         }
     }
@@ -120,9 +121,7 @@ pub fn extent(text: &str) -> Result<Extent> {
             !is_thousands,
             "commas separate dimensions; write thousands without them"
         );
-        *size = u32::try_from(parse_integer(field)?)
-            .ok()
-            .with_context(|| format!("{field} is not between 0 and {}", u32::MAX))?;
+        *size = number::parse(field)?;
     }
     Ok(Extent {
         sizes,
@@ -137,25 +136,6 @@ pub fn block(text: &str) -> Result<Extent> {
         "a workgroup has at least one work-item"
     );
     Ok(block)
-}
-
-pub fn bytes(text: &str) -> Result<u32> {
-    let bytes = parse_size::Config::new()
-        .with_binary()
-        .parse_size(text.trim())
-        .ok();
-    let bytes = bytes.context("expected a number of bytes, such as 8192 or 8K")?;
-    u32::try_from(bytes)
-        .ok()
-        .context("it must be less than 4 GiB")
-}
-
-pub fn seconds(text: &str) -> Result<Duration> {
-    let seconds = text.trim().trim_end_matches('s').parse().ok();
-    let limit = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    limit
-        .filter(|limit| !limit.is_zero())
-        .context("expected a number of seconds above 0, such as 30 or 0.5")
 }
 
 #[cfg(test)]

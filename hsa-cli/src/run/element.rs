@@ -1,140 +1,154 @@
 //! The types of scalars and of arrays' elements.
 
-use std::fmt;
 use std::str::FromStr;
 
 use anyhow::{Context, Error, Result, bail, ensure};
-use half::f16;
+use half::{bf16, f16};
+use hsa_object::Scalar;
+use npyz::{DType, TypeChar};
 
+use crate::number;
+
+/// The type of a new array.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Element {
-    /// `i`, `u` or `f`, as in both our names and numpy's.
-    pub class: char,
-    pub size: usize,
+pub enum Element {
+    Real(Scalar),
+    Complex(Scalar),
 }
 
 impl Element {
-    pub const NAMES: &str = "i8 u8 i16 u16 i32 u32 i64 u64 f16 f32 f64";
-
-    pub fn new(class: char, size: usize) -> Option<Self> {
-        let known = matches!((class, size), ('i' | 'u', 1 | 2 | 4 | 8) | ('f', 2 | 4 | 8));
-        known.then_some(Self { class, size })
+    pub fn size(self) -> usize {
+        match self {
+            Self::Real(scalar) => scalar.size(),
+            Self::Complex(part) => 2 * part.size(),
+        }
     }
 
-    /// What a scalar, a vector such as `float4`, or a pointer to either is made of.
-    pub fn of_opencl_type(name: &str) -> Option<Self> {
-        let scalar = name.trim_end_matches(|c: char| c == '*' || c.is_ascii_digit());
-        let (class, size) = match scalar {
-            "short" => ('i', 2),
-            "int" => ('i', 4),
-            "long" => ('i', 8),
-            "ushort" => ('u', 2),
-            "uint" => ('u', 4),
-            "ulong" => ('u', 8),
-            "half" => ('f', 2),
-            "float" => ('f', 4),
-            "double" => ('f', 8),
-            _ => return None,
+    pub fn dtype(self) -> DType {
+        let class = match self {
+            Self::Complex(_) => 'c',
+            Self::Real(Scalar::Bool) => 'b',
+            // numpy has no bfloat16, and saves that of `ml_dtypes` as two plain bytes.
+            Self::Real(Scalar::Bf16) => 'V',
+            Self::Real(scalar) => scalar.name().chars().next().unwrap_or('V'),
         };
-        Self::new(class, size)
+        let order = if self.size() == 1 { '|' } else { '<' };
+        let code = format!("{order}{class}{}", self.size());
+        DType::Plain(code.parse().expect("numpy has this type"))
     }
-
-    /// Whether the two differ at most in their sign.
-    pub fn can_stand_for(self, other: Self) -> bool {
-        (self.class == 'f', self.size) == (other.class == 'f', other.size)
-    }
-
-    /// The little-endian bytes of the number in `text`.
-    pub fn encode(self, text: &str) -> Result<Vec<u8>> {
-        let text = text.trim();
-        let bits = if self.class == 'f' {
-            self.float_bits(text)?
-        } else {
-            self.integer_bits(text)?
-        };
-        Ok(bits.to_le_bytes()[..self.size].to_vec())
-    }
-
-    fn integer_bits(self, text: &str) -> Result<u64> {
-        let value = parse_integer(text)?;
-        let count = 1_i128 << (8 * self.size);
-        let least = if self.class == 'i' { -count / 2 } else { 0 };
-        let most = least + count - 1;
-        ensure!(
-            (least..=most).contains(&value),
-            "{self} holds {least} to {most}, not {text}"
-        );
-        Ok(value as u64)
-    }
-
-    fn float_bits(self, text: &str) -> Result<u64> {
-        let wide: f64 = text
-            .parse()
-            .ok()
-            .with_context(|| format!("`{text}` is not a number such as 0.4 or -1e-3"))?;
-        let (bits, is_infinite) = match self.size {
-            2 => (
-                f16::from_f64(wide).to_bits().into(),
-                f16::from_f64(wide).is_infinite(),
-            ),
-            // Parsed again, since going through f64 would round twice.
-            4 => text
-                .parse()
-                .map(|value: f32| (value.to_bits().into(), value.is_infinite()))?,
-            _ => (wide.to_bits(), wide.is_infinite()),
-        };
-        let has_digits = text.contains(|c: char| c.is_ascii_digit());
-        ensure!(
-            !(is_infinite && has_digits),
-            "{text} is too large for {self}"
-        );
-        Ok(bits)
-    }
-}
-
-/// Decimal, or hexadecimal after `0x`, with any `_` between digits.
-pub fn parse_integer(text: &str) -> Result<i128> {
-    let digits = text.trim().to_ascii_lowercase().replace('_', "");
-    let is_hex = digits.trim_start_matches(['+', '-']).starts_with("0x");
-    let parsed = if is_hex {
-        i128::from_str_radix(&digits.replacen("0x", "", 1), 16)
-    } else {
-        digits.parse()
-    };
-    parsed
-        .ok()
-        .with_context(|| format!("`{text}` is not a whole number such as 1000 or 0x3e8"))
 }
 
 impl FromStr for Element {
     type Err = Error;
 
-    /// Takes numpy's long names too.
     fn from_str(text: &str) -> Result<Self> {
-        let name = text.trim().to_ascii_lowercase();
-        let (class, bits) = name.split_at(name.find(|c: char| c.is_ascii_digit()).unwrap_or(0));
-        let class = match class {
-            "i" | "int" => 'i',
-            "u" | "uint" => 'u',
-            "f" | "float" => 'f',
-            _ => '?',
-        };
-        match bits
-            .parse::<usize>()
-            .ok()
-            .filter(|bits| bits % 8 == 0)
-            .and_then(|bits| Self::new(class, bits / 8))
-        {
-            Some(element) => Ok(element),
-            None => bail!("`{text}` is not one of the types {}", Self::NAMES),
+        match &*text.trim().to_ascii_lowercase() {
+            "c64" | "complex64" => Ok(Self::Complex(Scalar::F32)),
+            "c128" | "complex128" => Ok(Self::Complex(Scalar::F64)),
+            _ => scalar_named(text).map(Self::Real).with_context(|| {
+                format!(
+                    "`{text}` is not one of the types {} c64 c128",
+                    scalar_names()
+                )
+            }),
         }
     }
 }
 
-impl fmt::Display for Element {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}", self.class, 8 * self.size)
+pub fn scalar_names() -> String {
+    Vec::from_iter(Scalar::ALL.iter().map(|scalar| scalar.name())).join(" ")
+}
+
+/// Takes numpy's long names too.
+pub fn scalar_named(text: &str) -> Option<Scalar> {
+    let name = text.trim().to_ascii_lowercase();
+    let name = name
+        .replace("float", "f")
+        .replace("uint", "u")
+        .replace("int", "i");
+    Scalar::ALL
+        .iter()
+        .copied()
+        .find(|scalar| scalar.name() == name)
+}
+
+/// The number that an array is made of. Records and strings have none.
+pub fn scalar_of(dtype: &DType) -> Option<Scalar> {
+    let DType::Plain(plain) = dtype else {
+        return None;
+    };
+    let bits = plain.size_field().checked_mul(8)?;
+    match plain.type_char() {
+        TypeChar::Bool => Some(Scalar::Bool),
+        TypeChar::Int | TypeChar::DateTime | TypeChar::TimeDelta => {
+            scalar_named(&format!("i{bits}"))
+        }
+        TypeChar::Uint => scalar_named(&format!("u{bits}")),
+        TypeChar::Float => scalar_named(&format!("f{bits}")),
+        TypeChar::Complex => scalar_named(&format!("f{}", bits / 2)),
+        TypeChar::RawData if bits == 16 => Some(Scalar::Bf16),
+        _ => None,
     }
+}
+
+/// The little-endian bytes of the number in `text`.
+pub fn encode(scalar: Scalar, text: &str) -> Result<Vec<u8>> {
+    let text = text.trim();
+    let bits = match scalar {
+        Scalar::Bool => match &*text.to_ascii_lowercase() {
+            "1" | "true" => 1,
+            "0" | "false" => 0,
+            _ => bail!("`{text}` is not true, false, 1 or 0"),
+        },
+        _ if scalar.is_float() => float_bits(scalar, text)?,
+        _ => integer_bits(scalar, text)?,
+    };
+    Ok(bits.to_le_bytes()[..scalar.size()].to_vec())
+}
+
+fn integer_bits(scalar: Scalar, text: &str) -> Result<u64> {
+    let value = number::integer(text)?;
+    let count = 1_i128 << (8 * scalar.size());
+    let least = if scalar.name().starts_with('i') {
+        -count / 2
+    } else {
+        0
+    };
+    let most = least + count - 1;
+    ensure!(
+        (least..=most).contains(&value),
+        "{scalar} holds {least} to {most}, not {text}"
+    );
+    Ok(value as u64)
+}
+
+fn float_bits(scalar: Scalar, text: &str) -> Result<u64> {
+    let digits = text.replace('_', "");
+    let wide: f64 = digits
+        .parse()
+        .ok()
+        .with_context(|| format!("`{text}` is not a number such as 0.4 or -1e-3"))?;
+    let (bits, is_infinite) = match scalar {
+        Scalar::F16 => (
+            f16::from_f64(wide).to_bits().into(),
+            f16::from_f64(wide).is_infinite(),
+        ),
+        Scalar::Bf16 => (
+            bf16::from_f64(wide).to_bits().into(),
+            bf16::from_f64(wide).is_infinite(),
+        ),
+        // Parsed again, since going through f64 would round twice.
+        Scalar::F32 => digits
+            .parse()
+            .map(|value: f32| (value.to_bits().into(), value.is_infinite()))?,
+        _ => (wide.to_bits(), wide.is_infinite()),
+    };
+    let has_digits = text.contains(|c: char| c.is_ascii_digit());
+    ensure!(
+        !(is_infinite && has_digits),
+        "{text} is too large for {scalar}"
+    );
+    Ok(bits)
 }
 
 #[cfg(test)]
@@ -142,7 +156,7 @@ mod tests {
     use super::*;
 
     fn encode(element: &str, text: &str) -> Result<Vec<u8>> {
-        element.parse::<Element>()?.encode(text)
+        super::encode(scalar_named(element).context("no such type")?, text)
     }
 
     #[test]
@@ -151,6 +165,8 @@ mod tests {
         assert_eq!(encode("I16", " +1_000 ").unwrap(), 1000_i16.to_le_bytes());
         assert_eq!(encode("int32", "-0x10").unwrap(), (-16_i32).to_le_bytes());
         assert_eq!(encode("u64", "18446744073709551615").unwrap(), [0xff; 8]);
+        assert_eq!(encode("bool", "True").unwrap(), [1]);
+        assert_eq!(encode("bfloat16", "1.5").unwrap(), [0xc0, 0x3f]);
         assert_eq!(encode("f16", "1.5").unwrap(), [0x00, 0x3e]);
         assert_eq!(
             encode("float32", "-INF").unwrap(),

@@ -4,82 +4,29 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
-use hsa_object::ArgKind;
+use anyhow::{Context, Result, anyhow, ensure};
+use hsa_object::Access;
 use hsa_runtime::{
-    Arguments, Buffer, Device, ErrorKind, Grid, Groups, Kernel, Local, Module, Stream, Untyped,
+    Arguments, Buffer, Device, ErrorKind, Grid, Groups, Local, Module, Source, Untyped,
 };
 
 use super::Run;
-use super::argument::Argument;
-use super::element::Element;
+use super::fit::{self, Filling};
 use super::npy::Array;
+use super::operand::Operand;
 use crate::code_file::CodeFile;
-use crate::terminal;
-
-/// An argument whose file has been read.
-pub enum Operand {
-    Array { array: Array, saved: bool },
-    Zeros { element: Element, count: usize },
-    Scalar(Element, Vec<u8>),
-    Lds(u32),
-}
-
-/// An argument whose buffer is on the device.
-enum Placed {
-    Buffer {
-        buffer: Buffer<u8>,
-        saved_as: Option<(Element, Vec<u64>)>,
-    },
-    Scalar(Vec<u8>),
-    Lds(u32),
-}
-
-impl Operand {
-    pub fn read(argument: &Argument) -> Result<Self> {
-        Ok(match argument {
-            Argument::In(source) => Self::Array {
-                array: Array::load(source)?,
-                saved: false,
-            },
-            Argument::InOut { source, .. } => Self::Array {
-                array: Array::load(source)?,
-                saved: true,
-            },
-            &Argument::Out { element, count, .. } => Self::Zeros { element, count },
-            Argument::Scalar(element, bytes) => Self::Scalar(*element, bytes.clone()),
-            &Argument::Lds(bytes) => Self::Lds(bytes),
-        })
-    }
-
-    fn element(&self) -> Option<Element> {
-        match self {
-            Self::Array { array, .. } => Some(array.element),
-            Self::Zeros { element, .. } | Self::Scalar(element, _) => Some(*element),
-            Self::Lds(_) => None,
-        }
-    }
-
-    fn place(self, stream: &Stream) -> Result<Placed> {
-        Ok(match self {
-            Self::Array { array, saved } => Placed::Buffer {
-                buffer: stream.upload(&array.bytes)?,
-                saved_as: saved.then_some((array.element, array.shape)),
-            },
-            Self::Zeros { element, count } => Placed::Buffer {
-                buffer: stream.zeros(count * element.size)?,
-                saved_as: Some((element, vec![count as u64])),
-            },
-            Self::Scalar(_, bytes) => Placed::Scalar(bytes),
-            Self::Lds(bytes) => Placed::Lds(bytes),
-        })
-    }
-}
+use crate::source_file::{self, Input};
+use crate::terminal::printable;
 
 /// Returns the arrays to save, in the order of their arguments.
-pub fn launch(run: &Run, code: CodeFile, operands: Vec<Operand>) -> Result<Vec<Array>> {
+pub fn launch(run: &Run, code: Input, operands: Vec<Operand>) -> Result<Vec<Array>> {
     let gpu = Device::open(run.device)?;
-    let module = load(&gpu, code, run.timeout).with_context(|| run.file.display().to_string())?;
+    let module = match code {
+        Input::Code(code) => {
+            load(&gpu, code, run.timeout).with_context(|| run.file.display().to_string())?
+        }
+        Input::Source(source) => compile(&gpu, source, run)?,
+    };
     let mut kernel = module.kernel::<Untyped>(run.kernel.trim())?;
     if let Some(bytes) = run.lds {
         kernel = kernel.with_lds(bytes as usize)?;
@@ -88,33 +35,48 @@ pub fn launch(run: &Run, code: CodeFile, operands: Vec<Operand>) -> Result<Vec<A
         kernel = kernel.with_stack(bytes as usize)?;
     }
 
-    warn_of_other_types(&kernel, &operands);
+    let fillings = fit::fit(kernel.metadata(), &operands, run.reinterpret)
+        .with_context(|| format!("cannot launch kernel `{}`", printable(kernel.name())))?;
 
     let stream = gpu.stream()?;
-    let mut placed = operands
-        .into_iter()
-        .map(|operand| operand.place(&stream))
-        .collect::<Result<Vec<_>>>()?;
+    let buffers = operands.iter().map(|operand| operand.upload(&stream));
+    let mut buffers = buffers.collect::<hsa::Result<Vec<_>>>()?;
     // The time limit is for the kernel, not for its uploads.
     stream.synchronize()?;
     // SAFETY: running this kernel with these arguments is what the user asked for.
-    unsafe { stream.launch(&kernel, grid(run), &arguments(&kernel, &mut placed))? };
+    unsafe {
+        stream.launch(
+            &kernel,
+            grid(run),
+            &arguments(&fillings, &operands, &mut buffers),
+        )?
+    };
     match run.timeout {
         Some(limit) => stream.synchronize_timeout(limit)?,
         None => stream.synchronize()?,
     }
 
-    let mut results = Vec::new();
-    for argument in placed {
-        if let Placed::Buffer {
-            buffer,
-            saved_as: Some((element, shape)),
-        } = argument
+    // Many kernels leave `const` off a pointer that they only read, so only the run can tell.
+    let declared = kernel.metadata().arg_types();
+    for (index, (filling, declared)) in fillings.iter().zip(declared).enumerate() {
+        if let Filling::Buffer(at) = *filling
+            && let (Operand::Input(array), Some(buffer)) = (&operands[at], &buffers[at])
+            && declared.access() == Access::ReadWrite
+            && !run.reinterpret
         {
+            let is_unchanged = stream.download(buffer)? == array.bytes;
+            ensure!(is_unchanged, fit::written_input(index, declared));
+        }
+    }
+
+    let mut results = Vec::new();
+    for (operand, buffer) in operands.into_iter().zip(buffers) {
+        if let (Some((dtype, shape)), Some(buffer)) = (operand.saved_as(), buffer) {
+            let bytes = stream.download(&buffer)?;
             results.push(Array {
-                element,
+                dtype,
                 shape,
-                bytes: stream.download(&buffer)?,
+                bytes,
             });
         }
     }
@@ -125,17 +87,23 @@ pub fn launch(run: &Run, code: CodeFile, operands: Vec<Operand>) -> Result<Vec<A
     Ok(results)
 }
 
-/// numpy makes 64-bit arrays unless told otherwise. It is no error, since bits may be meant as they are.
-fn warn_of_other_types(kernel: &Kernel<Untyped>, operands: &[Operand]) {
-    for (index, (argument, operand)) in kernel.metadata().args().iter().zip(operands).enumerate() {
-        if let (Some(name), Some(given)) = (argument.type_name(), operand.element())
-            && let Some(declared) = Element::of_opencl_type(name)
-            && !given.can_stand_for(declared)
-        {
-            terminal::note(format_args!(
-                "warning: argument {index} is `{name}`, so its {given} values will be read as {declared}"
-            ));
-        }
+/// A name with template arguments may be an instance that the source does not have yet.
+fn compile(gpu: &Device, source: Source, run: &Run) -> Result<Module> {
+    let name = run.kernel.trim();
+    let instance = name
+        .ends_with('>')
+        .then(|| gpu.compile(&source.clone().instantiate(name)));
+    if let Some(Ok(module)) = instance {
+        source_file::show_warnings(module.warnings());
+        return Ok(module);
+    }
+    // Or it is no C++ expression, but short for an instance that is there.
+    let compiled = source.compile_for(&gpu.target()?)?;
+    source_file::show_warnings(compiled.warnings());
+    let module = load(gpu, CodeFile::Read(compiled.code().to_vec()), run.timeout)?;
+    match instance {
+        Some(Err(error)) if module.kernel::<Untyped>(name).is_err() => Err(error.into()),
+        _ => Ok(module),
     }
 }
 
@@ -177,53 +145,35 @@ fn grid(run: &Run) -> Grid {
     }
 }
 
-fn arguments<'a>(kernel: &Kernel<Untyped>, placed: &'a mut [Placed]) -> Arguments<'a> {
-    if let [only] = kernel.metadata().args()
-        && only.kind() == ArgKind::Value
-        && let Some(block) = as_structure(placed, only.size() as usize)
-    {
-        let mut arguments = Arguments::packed(&block);
-        for argument in placed {
-            if let Placed::Buffer { buffer, .. } = argument {
-                arguments.writes(buffer);
-            }
-        }
-        return arguments;
-    }
+/// `buffers` has an entry for each of the `operands`.
+fn arguments<'a>(
+    fillings: &[Filling],
+    operands: &[Operand],
+    buffers: &'a mut [Option<Buffer<u8>>],
+) -> Arguments<'a> {
+    let mut buffers: Vec<_> = buffers.iter_mut().map(Option::as_mut).collect();
     let mut arguments = Arguments::new();
-    for argument in placed {
-        match argument {
-            Placed::Buffer { buffer, .. } => arguments.buffer_mut(buffer),
-            Placed::Lds(bytes) => arguments.local(Local::bytes(*bytes as usize)),
-            Placed::Scalar(bytes) => match bytes[..] {
-                [a] => arguments.value(a),
-                [a, b] => arguments.value([a, b]),
-                [a, b, c, d] => arguments.value([a, b, c, d]),
-                _ => arguments.value(bytemuck::pod_read_unaligned::<[u8; 8]>(bytes)),
-            },
+    for filling in fillings {
+        match *filling {
+            Filling::Buffer(at) => {
+                arguments.buffer_mut(buffers[at].take().expect("only arrays fill buffers"))
+            }
+            Filling::Null => arguments.raw(&[0; 8]),
+            Filling::Lds(bytes) => arguments.local(Local::bytes(bytes as usize)),
+            Filling::Value { size, ref fields } => {
+                let mut value = vec![0; size];
+                for &(offset, at) in fields {
+                    let place = &mut value[offset..];
+                    if let Operand::Scalar(_, bytes) = &operands[at] {
+                        place[..bytes.len()].copy_from_slice(bytes);
+                    } else if let Some(buffer) = buffers[at].take() {
+                        place[..8].copy_from_slice(&buffer.as_ptr().address().to_le_bytes());
+                        arguments.writes(buffer);
+                    }
+                }
+                arguments.raw(&value)
+            }
         };
     }
     arguments
-}
-
-/// Lays the arguments out as the fields of a C structure of `size` bytes, if they make one. That
-/// is all that a kernel without metadata shows of its arguments.
-fn as_structure(placed: &[Placed], size: usize) -> Option<Vec<u8>> {
-    let (mut block, mut alignment) = (Vec::new(), 1);
-    for argument in placed {
-        let field = match argument {
-            Placed::Buffer { buffer, .. } => buffer.as_ptr().address().to_le_bytes().to_vec(),
-            Placed::Scalar(bytes) => bytes.clone(),
-            Placed::Lds(_) => return None,
-        };
-        alignment = alignment.max(field.len());
-        block.resize(block.len().next_multiple_of(field.len()), 0);
-        block.extend(field);
-    }
-    // One that a single scalar could fill is far more likely to be that scalar.
-    let fits = size > 8 && [block.len(), block.len().next_multiple_of(alignment)].contains(&size);
-    fits.then(|| {
-        block.resize(size, 0);
-        block
-    })
 }

@@ -2,8 +2,10 @@
 
 mod argument;
 mod element;
+mod fit;
 mod launch;
 mod npy;
+mod operand;
 mod output_files;
 
 use std::io::{self, Write};
@@ -17,29 +19,32 @@ use hsa_runtime::services::{self, Channel};
 use hsa_runtime::tool::{self, ChromeTrace};
 use indicatif::ProgressBar;
 
-use crate::code_file::CodeFile;
-use crate::{machine, terminal};
+use crate::source_file::{CompileOptions, Input};
+use crate::{machine, number, terminal};
 use argument::{Argument, Extent};
-use launch::Operand;
+use operand::Operand;
 use output_files::OutputFile;
 
 /// Run a kernel on .npy files
 #[derive(clap::Args)]
 #[command(after_help = "\
-Each ARG fills one argument of the kernel:
+The ARGs fill the arguments of the kernel, in order:
   in:A.npy               a buffer with the values of A.npy, in C order
   out:B.npy:DTYPE:COUNT  a buffer of COUNT zeros, saved as B.npy
   inout:A.npy:B.npy      a buffer with the values of A.npy, saved as B.npy
   DTYPE:VALUE            a scalar, such as i32:5 or f64:0.4
   lds:BYTES              an OpenCL local pointer
-DTYPE is one of i8 u8 i16 u16 i32 u32 i64 u64 f16 f32 f64.
+DTYPE is one of bool i8 u8 i16 u16 i32 u32 i64 u64 f16 bf16 f32 f64, and for a buffer also c64 c128.
+Several in a row fill a structure or vector, and u64:0 is a null pointer.
+Any whole number may be written as 4096, 4_096, 0x1000, 4K or 1e6.
 
 Examples:
   hsa run saxpy.hsaco saxpy --grid 16 --block 64 i32:1000 f32:1.5 in:x.npy inout:y.npy:y.npy
+  hsa run scale.hip 'scale<float>' -D FACTOR=3 --grid 1 --block 64 inout:x.npy:x.npy
   hsa run lib.so 'matmul<16>' --grid 4,4 --block 16,16 --trace run.json \\
       in:a.npy in:b.npy out:c.npy:f32:4096 i32:64 i32:64 i32:64")]
 pub struct Run {
-    /// A code object, or any file that `hsa inspect` reads
+    /// A code object, a source file, or any other file that `hsa inspect` reads
     file: PathBuf,
     /// The kernel's symbol, or its demangled name if that fits only one
     kernel: String,
@@ -53,26 +58,31 @@ pub struct Run {
     #[arg(long, value_name = "X[,Y[,Z]]", value_parser = argument::block)]
     block: Extent,
     /// Dynamic LDS of each workgroup
-    #[arg(long, value_name = "BYTES", value_parser = argument::bytes)]
+    #[arg(long, value_name = "BYTES", value_parser = number::parse::<u32>)]
     lds: Option<u32>,
     /// Stack of each work-item, for a kernel that recurses or calls through pointers
-    #[arg(long, value_name = "BYTES", value_parser = argument::bytes)]
+    #[arg(long, value_name = "BYTES", value_parser = number::parse::<u32>)]
     stack: Option<u32>,
     /// The GPU's number in `hsa info`
-    #[arg(long, value_name = "N", default_value_t = 0)]
+    #[arg(long, value_name = "N", default_value_t = 0, value_parser = number::parse::<usize>)]
     device: usize,
-    /// Give up on a kernel that has not finished by then
-    #[arg(long, value_name = "SECONDS", value_parser = argument::seconds)]
+    /// Give up on a kernel that has not finished by then, such as 30, 500ms or 2m
+    #[arg(long, value_name = "TIME", value_parser = number::duration)]
     timeout: Option<Duration>,
     /// Write a trace that Perfetto opens
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
+    /// Pass the bits of every ARG as they are, whatever types the kernel declares
+    #[arg(long)]
+    reinterpret: bool,
+    #[command(flatten)]
+    compile: CompileOptions,
 }
 
 impl Run {
     pub fn execute(self) -> Result<()> {
         let files = self.output_files()?;
-        let code = CodeFile::open(&self.file)?;
+        let code = Input::open(&self.file, &self.compile)?;
         let operands = self
             .arguments
             .iter()

@@ -1,22 +1,23 @@
 //! numpy's `.npy` files.
 
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, BufReader, Read, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use serde_json::Value;
+use npyz::{DType, Endianness, NpyHeader, Order, TypeChar};
 
-use super::element::Element;
 use crate::terminal::printable;
 
 const MAGIC: &[u8] = b"\x93NUMPY";
-/// A plain array's header is far shorter.
-const LONGEST_HEADER: usize = 1 << 20;
+/// numpy itself reads no header of more than 10,000 bytes unless it is told to.
+const LONGEST_HEADER: u32 = 1 << 18;
+/// As in numpy.
+const MOST_AXES: usize = 64;
 
 /// Little-endian values in C order.
 pub struct Array {
-    pub element: Element,
+    pub dtype: DType,
     pub shape: Vec<u64>,
     pub bytes: Vec<u8>,
 }
@@ -25,20 +26,26 @@ impl Array {
     pub fn load(path: &Path) -> Result<Self> {
         File::open(path)
             .map_err(Into::into)
-            .and_then(Self::read)
-            .with_context(|| format!("cannot read {}", path.display()))
+            .and_then(|file| Self::read(BufReader::new(file)))
+            .with_context(|| format!("cannot read {}", printable(&path.to_string_lossy())))
     }
 
     fn read(mut file: impl Read) -> Result<Self> {
-        let Header {
-            dtype,
-            fortran_order,
-            shape,
-        } = Header::parse(&read_header(&mut file)?)?;
-        let element = element_of(dtype.trim_start_matches(['<', '>', '|', '=']))?;
+        let header = read_header(&mut file)?;
+        let (mut dtype, shape) = (header.dtype(), header.shape().to_vec());
+        ensure!(
+            !dtype.uses_pickled_array(),
+            "it holds Python objects (dtype object); convert it with astype"
+        );
+        ensure!(
+            shape.len() <= MOST_AXES,
+            "it has {} axes, and numpy allows {MOST_AXES}",
+            shape.len()
+        );
+        let size = dtype.num_bytes().context("its dtype is impossibly large")?;
         let len = shape
             .iter()
-            .try_fold(element.size as u64, |len, &side| len.checked_mul(side));
+            .try_fold(size as u64, |len, &side| len.checked_mul(side));
         let len = len.context("its shape is impossibly large")?;
         // Memory grows with what the file holds, not with what its header claims.
         let mut bytes = Vec::new();
@@ -47,145 +54,155 @@ impl Array {
             found as u64 == len,
             "it is cut short: its shape needs {len} bytes and {found} are there"
         );
-        if dtype.starts_with('>') {
-            bytes.chunks_mut(element.size).for_each(<[u8]>::reverse);
+        let little = little_endian(&dtype);
+        if little != dtype {
+            swap_bytes(&dtype, &mut bytes);
+            dtype = little;
         }
-        if fortran_order {
-            bytes = to_c_order(&bytes, element.size, &shape);
+        if header.order() == Order::Fortran {
+            bytes = to_c_order(&bytes, size, &shape);
         }
         Ok(Self {
-            element,
+            dtype,
             shape,
             bytes,
         })
     }
 
+    /// Unlike `npyz`, this starts the data at a multiple of 64 bytes, as numpy does.
     pub fn write(&self, mut file: impl Write) -> io::Result<()> {
-        let Element { class, size } = self.element;
-        let order = if size == 1 { '|' } else { '<' };
         let shape: String = self.shape.iter().map(|side| format!("{side},")).collect();
-        let header = format!(
-            "{{'descr': '{order}{class}{size}', 'fortran_order': False, 'shape': ({shape}), }}"
-        );
-        // The version, the header's length and its newline take 5 bytes; the data starts at a multiple of 64.
-        let width = (MAGIC.len() + 5 + header.len()).next_multiple_of(64) - MAGIC.len() - 5;
-        let len = (width as u16 + 1).to_le_bytes();
-        file.write_all(
-            &[
-                MAGIC,
-                &[1, 0],
-                &len,
-                format!("{header:width$}\n").as_bytes(),
-            ]
-            .concat(),
-        )?;
+        let descr = self.dtype.descr();
+        let text = format!("{{'descr': {descr}, 'fortran_order': False, 'shape': ({shape}), }}");
+        let fits_version_1 = text.is_ascii() && text.len() < 60_000;
+        file.write_all(&framed(if fits_version_1 { 1 } else { 3 }, &text))?;
         file.write_all(&self.bytes)
     }
 }
 
-fn read_header(file: &mut impl Read) -> Result<String> {
-    let mut start = Vec::new();
-    file.take(12).read_to_end(&mut start)?;
+/// The start of a file whose header is `text`.
+fn framed(version: u8, text: &str) -> Vec<u8> {
+    let len_bytes = if version == 1 { 2 } else { 4 };
+    let start = MAGIC.len() + 2 + len_bytes;
+    let end = (start + text.len() + 1).next_multiple_of(64);
+    let len = (end - start).to_le_bytes();
+    let mut bytes = [MAGIC, &[version, 0], &len[..len_bytes], text.as_bytes()].concat();
+    bytes.resize(end - 1, b' ');
+    bytes.push(b'\n');
+    bytes
+}
+
+/// `npyz` parses the header, once it is known to be of a size and depth that it can parse quickly.
+fn read_header(file: &mut impl Read) -> Result<NpyHeader> {
+    const CUT_SHORT: &str = "it is cut short in its header";
+    let mut take = |len: u32| {
+        let mut bytes = Vec::new();
+        file.take(len.into()).read_to_end(&mut bytes).map(|_| bytes)
+    };
+    let start = take(8)?;
     ensure!(!start.is_empty(), "it is empty");
     ensure!(
         !start.starts_with(b"PK"),
         "it is a zip archive such as .npz; save one array with numpy.save"
     );
-    let len = match *start
-        .strip_prefix(MAGIC)
-        .context("it is not a .npy file; write one with numpy.save")?
-    {
-        [1, _, a, b, _, _] => usize::from(u16::from_le_bytes([a, b])).saturating_sub(2),
-        [2 | 3, _, a, b, c, d] => u32::from_le_bytes([a, b, c, d]) as usize,
-        [major, minor, _, _, _, _] => bail!("it has the unknown format version {major}.{minor}"),
-        _ => bail!("it is cut short in its header"),
+    let version = start.strip_prefix(MAGIC);
+    let version = version.context("it is not a .npy file; write one with numpy.save")?;
+    let len = match *version {
+        [1, _] => u16::from_le_bytes(take(2)?.try_into().ok().context(CUT_SHORT)?).into(),
+        [2 | 3, _] => u32::from_le_bytes(take(4)?.try_into().ok().context(CUT_SHORT)?),
+        [major, minor] => bail!("it has the unknown format version {major}.{minor}"),
+        _ => bail!(CUT_SHORT),
     };
     ensure!(
         len <= LONGEST_HEADER,
         "its header is longer than {LONGEST_HEADER} bytes"
     );
-    ensure!(
-        file.take(len as u64).read_to_end(&mut start)? == len,
-        "it is cut short in its header"
-    );
-    let text = &start[if start[MAGIC.len()] == 1 { 10 } else { 12 }..];
-    Ok(String::from_utf8_lossy(text).into_owned())
-}
+    let bytes = take(len)?;
+    ensure!(bytes.len() == len as usize, CUT_SHORT);
 
-struct Header {
-    dtype: String,
-    fortran_order: bool,
-    shape: Vec<u64>,
-}
-
-impl Header {
-    /// The header is a Python literal, which for a plain array differs from JSON only in spelling.
-    fn parse(text: &str) -> Result<Self> {
-        let packed: String = text.split_whitespace().collect();
-        ensure!(
-            !packed.contains("'descr':["),
-            "it holds records (a structured dtype); save each field as an array of its own"
-        );
-        let spellings = [
-            ("'", "\""),
-            ("True", "true"),
-            ("False", "false"),
-            ("L,", ","),
-            ("L)", ")"),
-            (",)", ")"),
-            (",}", "}"),
-            ("(", "["),
-            (")", "]"),
-        ];
-        let json = spellings
-            .iter()
-            .fold(packed, |text, (python, json)| text.replace(python, json));
-        let fields = |header: Value| {
-            Some(Self {
-                dtype: header["descr"].as_str()?.to_owned(),
-                fortran_order: header["fortran_order"].as_bool()?,
-                shape: header["shape"]
-                    .as_array()?
-                    .iter()
-                    .map(Value::as_u64)
-                    .collect::<Option<_>>()?,
-            })
-        };
-        let header = serde_json::from_str(&json).ok().and_then(fields);
-        header.with_context(|| {
-            format!(
-                "its header is not understood: {:.200}",
-                printable(text.trim())
-            )
-        })
-    }
-}
-
-/// `code` is numpy's letter and size, such as `f4`.
-fn element_of(code: &str) -> Result<Element> {
-    let mut rest = code.chars();
-    let class = rest.next().unwrap_or('?');
-    let size: u8 = rest.as_str().parse().unwrap_or(0);
-    if let Some(element) = Element::new(class, size.into()) {
-        return Ok(element);
-    }
-    let name = match class {
-        'b' => "bool",
-        'f' => &format!("float{} (longdouble)", 8 * u32::from(size)),
-        'c' => &format!("complex{}", 8 * u32::from(size)),
-        'M' => "datetime64",
-        'm' => "timedelta64",
-        'S' | 'a' => "bytes",
-        'U' => "str (unicode)",
-        'O' => "object",
-        'V' => "void, as bfloat16 is saved",
-        _ => "unknown",
+    // Versions 1 and 2 are in Latin-1, where `npyz` expects UTF-8.
+    let text: String = match version[0] {
+        3 => String::from_utf8_lossy(&bytes).into_owned(),
+        _ => bytes.into_iter().map(char::from).collect(),
     };
-    bail!(
-        "its dtype is {name} ({}); convert it with astype or view to one of {}",
-        printable(code),
-        Element::NAMES
-    )
+    // `ml_dtypes` saves one of its 8-bit floats as a type that numpy cannot read back.
+    let text = without_long_suffixes(text.trim()).replace("'<f1'", "'|V1'");
+    ensure!(is_shallow(&text), "its header is nested too deeply");
+    NpyHeader::from_reader(&*framed(3, &text))
+        .ok()
+        .with_context(|| format!("its header is not understood: {:.200}", printable(&text)))
+}
+
+/// Python 2 wrote a shape as `(2L, 3L)`.
+fn without_long_suffixes(header: &str) -> String {
+    match header.rsplit_once("'shape': (") {
+        Some((start, shape)) => format!("{start}'shape': ({}", shape.replace('L', "")),
+        None => header.to_owned(),
+    }
+}
+
+/// The parser backtracks, so that each level of brackets may double the time for what is in them.
+fn is_shallow(header: &str) -> bool {
+    let (mut depth, mut steps, mut quote, mut escaped) = (0u32, 0u64, None, false);
+    for char in header.chars() {
+        match (quote, char) {
+            _ if std::mem::take(&mut escaped) => {}
+            (Some(_), '\\') => escaped = true,
+            (Some(open), _) if open == char => quote = None,
+            (None, '\'' | '"') => quote = Some(char),
+            (None, '(' | '[' | '{') => depth += 1,
+            (None, ')' | ']' | '}') => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        steps += 1 << depth.min(32);
+    }
+    steps <= 1 << 22
+}
+
+fn little_endian(dtype: &DType) -> DType {
+    match dtype {
+        DType::Plain(plain) => {
+            let swapped = plain.to_string().replace('>', "<").parse();
+            DType::Plain(swapped.unwrap_or_else(|_| plain.clone()))
+        }
+        DType::Array(len, element) => DType::Array(*len, little_endian(element).into()),
+        DType::Record(fields) => {
+            let mut fields = fields.clone();
+            for field in &mut fields {
+                field.dtype = little_endian(&field.dtype);
+            }
+            DType::Record(fields)
+        }
+    }
+}
+
+/// Turns round the big-endian numbers in any number of values of `dtype`.
+fn swap_bytes(dtype: &DType, values: &mut [u8]) {
+    let size = dtype.num_bytes().unwrap_or(0).max(1);
+    match dtype {
+        DType::Plain(plain) if plain.endianness() == Endianness::Big => {
+            let number_size = match plain.type_char() {
+                TypeChar::Complex => size / 2,
+                TypeChar::UnicodeStr => 4,
+                TypeChar::ByteStr => 1,
+                _ => size,
+            };
+            values.chunks_mut(number_size).for_each(<[u8]>::reverse);
+        }
+        DType::Plain(_) => {}
+        DType::Array(_, element) => swap_bytes(element, values),
+        DType::Record(fields) => {
+            for mut record in values.chunks_mut(size) {
+                for field in fields {
+                    let size = field.dtype.num_bytes().unwrap_or(0);
+                    swap_bytes(
+                        &field.dtype,
+                        record.split_off_mut(..size).unwrap_or_default(),
+                    );
+                }
+            }
+        }
+    }
 }
 
 /// In Fortran order the first index varies fastest.

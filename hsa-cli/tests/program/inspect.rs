@@ -52,7 +52,7 @@ fn what_is_no_gpu_code_is_named() {
     for (file, word) in [
         ("empty", "is empty"),
         ("short", "cut short"),
-        ("kernels/saxpy.cl", "text"),
+        ("kernels/triton_kernels.py", "text"),
         ("absent", "No such file"),
     ] {
         desk.hsa(&format!("inspect {file}")).fails(1, &[file, word]);

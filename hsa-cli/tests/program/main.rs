@@ -3,6 +3,7 @@
 mod inspect;
 mod machine;
 mod run;
+mod sources;
 mod usage;
 
 use std::path::Path;

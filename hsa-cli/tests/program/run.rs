@@ -26,7 +26,7 @@ fn floats(values: &[f32]) -> Vec<u8> {
 }
 
 /// The header without its spaces, and the values.
-fn saved<T: bytemuck::Pod>(desk: &Desk, name: &str) -> (String, Vec<T>) {
+pub fn saved<T: bytemuck::Pod>(desk: &Desk, name: &str) -> (String, Vec<T>) {
     let file = desk.read(name);
     let start = 10 + usize::from(u16::from_le_bytes([file[8], file[9]]));
     assert_eq!((&file[..8], start % 64), (&b"\x93NUMPY\x01\x00"[..], 0));
@@ -45,6 +45,7 @@ fn every_layout_of_an_array_is_read_as_its_values() {
         floats(&X),
         npy(2, "'<f4'", "False", "(1, 2, 3)", little),
         npy(3, "'<f4'", "True", "(6,)", little),
+        npy(1, "'<f4'", "False", "(2L, 3L)", little),
         npy(1, "'>f4'", "False", "(6,)", &big_endian),
         npy(
             1,
@@ -78,15 +79,32 @@ fn an_array_is_updated_in_place_and_keeps_its_shape() {
 }
 
 #[test]
-fn files_that_hold_no_plain_array_are_refused_by_name() {
+fn files_that_hold_no_array_are_refused_by_name() {
     let of = |dtype| npy(1, dtype, "False", "(6,)", &[0; 96]);
     let nested = format!("{}{}", "(".repeat(30_000), ")".repeat(30_000));
     let desk = Desk::new();
     for (file, word) in [
-        (of("'<c8'"), "complex64"),
-        (of("'|b1'"), "bool"),
         (of("'|O'"), "object"),
-        (of("[('a', '<f4')]"), "structured"),
+        (
+            npy(
+                2,
+                "'<f4'",
+                "False",
+                &format!("({})", "1,".repeat(40_000)),
+                &[0; 4],
+            ),
+            "axes",
+        ),
+        (
+            npy(
+                1,
+                "'<f4'",
+                "False",
+                "(4294967296, 4294967296, 4294967296)",
+                &[],
+            ),
+            "impossibly",
+        ),
         (
             npy(1, "'<f4'", "False", "(1000000000000,)", &[]),
             "cut short",
@@ -126,15 +144,108 @@ fn a_failed_run_leaves_its_outputs_untouched() {
 }
 
 #[test]
-fn numbers_of_another_type_get_a_warning() {
-    let run = Desk::new().hsa(
-        "run kernels/saxpy.hsaco saxpy --grid 1 --block 1 u32:1 i32:2 out:x.npy:f64:1 out:y.npy:f32:1",
-    );
-    let stderr = run.succeeds().stderr;
-    assert_eq!(stderr.matches("warning").count(), 2, "{stderr}");
-    assert!(
-        stderr.contains("1 is `float`, so its i32") && stderr.contains("2 is `float*`, so its f64")
-    );
+fn another_type_is_refused_unless_its_bits_are_asked_for() {
+    let desk = Desk::new();
+    desk.write("x.npy", floats(&X));
+    let saxpy = "run kernels/saxpy.hsaco saxpy --grid 1 --block 1 u32:1";
+    for (arguments, words) in [
+        (
+            "i32:2 in:x.npy out:y.npy:f32:1",
+            ["argument 1", "`float`", "i32"],
+        ),
+        (
+            "f32:2 in:x.npy out:y.npy:f64:1",
+            ["argument 3", "f64", "--reinterpret"],
+        ),
+        (
+            "f32:2 in:x.npy in:x.npy",
+            ["argument 3", "writes", "inout:"],
+        ),
+        (
+            "f32:2 u64:8 out:y.npy:f32:1",
+            ["argument 2", "pointer", "u64:0"],
+        ),
+    ] {
+        desk.hsa(&format!("{saxpy} {arguments}")).fails(1, &words);
+    }
+    let two = "u32:0x40000000 in:x.npy out:y.npy:u32:1 --reinterpret";
+    desk.hsa(&format!("{saxpy} {two}")).succeeds();
+    assert_eq!(saved::<f32>(&desk, "y.npy").1, [2.0]);
+
+    // The pointer lacks `const`, but this launch leaves it alone.
+    desk.hsa(&format!("{saxpy} f32:0 in:x.npy in:x.npy"))
+        .succeeds();
+}
+
+const SHAPES: &str = "run kernels/formats/shapes.hsaco --grid 1 --block 1";
+
+#[test]
+fn values_in_a_row_fill_structures_and_vectors() {
+    let desk = Desk::new();
+    desk.write("x.npy", floats(&X));
+    let out = "out:o.npy:f64:1";
+    for (kernel, arguments, expected) in [
+        ("padded", "u8:1 f64:20 i32:300 i32:4000", 4321.0),
+        ("padded", "u8:1 f64:20 i32:300 u32:0 i32:4000", 4321.0),
+        ("vectors", "f32:1 f32:2 f32:3 i32:4 i32:5", 54321.0),
+        ("vectors", "f32:1 f32:2 f32:3 f32:0 i32:4 i32:5", 54321.0),
+        ("addresses", "in:x.npy i32:2 in:x.npy u64:0", 63.0),
+        ("addresses", "in:x.npy i32:0 in:x.npy in:x.npy", 161.0),
+    ] {
+        desk.hsa(&format!("{SHAPES} {kernel} {out} {arguments}"))
+            .succeeds();
+        assert_eq!(saved::<f64>(&desk, "o.npy").1, [expected], "{arguments}");
+    }
+    for (kernel, arguments, word) in [
+        ("padded", "u8:1 f64:20 i32:300", "too few"),
+        ("padded", "u8:1 f64:20 i32:3 i32:3 i32:3 i32:3", "too many"),
+        ("vectors", "f32:1 f32:2 f32:3 i32:4 f32:5", "`int2`"),
+        (
+            "pairs",
+            "i32:1 i16:2 i16:3 i16:4 i32:5",
+            "more than one way",
+        ),
+    ] {
+        desk.hsa(&format!("{SHAPES} {kernel} {out} {arguments}"))
+            .fails(1, &[word]);
+    }
+}
+
+#[test]
+fn every_dtype_is_read_and_saved_again() {
+    let desk = Desk::new();
+    let bytes: Vec<u8> = (1..=16).collect();
+    let record = "[('a', '>i2', (2,)), ('', '|V4'), ('größe', [('c', '>c8')])]";
+    for (dtype, count, saved_as, expected) in [
+        ("'|b1'", 16, "'|b1'", &bytes[..8]),
+        ("'<f1'", 16, "'|V1'", &bytes[..8]),
+        ("'<V2'", 8, "'<V2'", &bytes[..8]),
+        ("'>c8'", 2, "'<c8'", &[4, 3, 2, 1, 8, 7, 6, 5]),
+        ("'>M8[ns]'", 2, "'<M8[ns]'", &[8, 7, 6, 5, 4, 3, 2, 1]),
+        ("'>U2'", 2, "'<U2'", &[4, 3, 2, 1, 8, 7, 6, 5]),
+        (
+            record,
+            1,
+            "('größe', [('c', '<c8')",
+            &[2, 1, 4, 3, 5, 6, 7, 8],
+        ),
+    ] {
+        desk.write(
+            "x.npy",
+            npy(3, dtype, "False", &format!("({count},)"), &bytes),
+        );
+        let arguments = "inout:x.npy:x.npy out:o.npy:c64:1";
+        desk.hsa(&format!("{SHAPES} first_bytes {arguments}"))
+            .succeeds();
+        let (header, values) = saved::<u8>(&desk, "o.npy");
+        assert!(
+            header.contains("'<c8'") && values == expected,
+            "{dtype}: {values:?}"
+        );
+        let file = desk.read("x.npy");
+        assert_eq!(&file[file.len() - 16..][..8], expected);
+        assert!(String::from_utf8_lossy(&file).contains(saved_as), "{dtype}");
+    }
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Kernel descriptors: what the GPU reads at a launch, joined with what the metadata says.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use super::layout::Layout;
 use super::symbols::Exports;
@@ -35,8 +36,7 @@ pub(super) fn exported_kernels(
         if let Err(defect) = descriptor.apply(layout, &mut kernel) {
             kernel.set_defect(defect);
         }
-        let size = exports.functions.get(&kernel.entry);
-        let code = size.and_then(|&size| layout.range_in_file(kernel.entry, size));
+        let code = code_at(layout, exports, kernel.entry);
         // Kernels that share code could make a small file take any time to compare.
         kernel.code = code
             .filter(|code| code.len() <= code_budget)
@@ -45,6 +45,20 @@ pub(super) fn exported_kernels(
         kernel
     });
     kernels.collect()
+}
+
+/// Where in the file the function at `entry` lies. Assembly seldom states a size, and then it is
+/// taken to reach the next function.
+fn code_at(layout: &Layout, exports: &Exports, entry: u64) -> Option<Range<usize>> {
+    let size = match exports.functions.get(&entry) {
+        Some(&size @ 1..) => size,
+        _ => {
+            let segment = layout.segment_at(entry, 1)?;
+            let next = exports.functions.range(entry + 1..).next();
+            next.map_or(segment.address + segment.size, |(&next, _)| next) - entry
+        }
+    };
+    layout.range_in_file(entry, size)
 }
 
 #[derive(Clone, Copy)]

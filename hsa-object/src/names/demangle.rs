@@ -21,6 +21,18 @@ pub(crate) fn demangle(symbol: &str, options: &DemangleOptions) -> Option<String
     print(symbol).or_else(|| print(&without_constraints(symbol)))
 }
 
+/// The namespaces and name that `symbol` starts with, for one whose rest is not understood.
+pub(super) fn leading_name(symbol: &str) -> Option<String> {
+    let mut rest = symbol.strip_prefix("_Z")?.trim_start_matches(['N', 'L']);
+    let mut path = Vec::new();
+    while rest.starts_with(|first: char| first.is_ascii_digit()) {
+        let (part, after) = token(rest)?;
+        path.push(part.trim_start_matches(|char: char| char.is_ascii_digit()));
+        rest = after.strip_prefix('L').unwrap_or(after);
+    }
+    rest.starts_with('I').then(|| path.join("::"))
+}
+
 /// Since version 18, clang mangles the declaration of a template parameter that is constrained by
 /// a concept (`Tk`) or is itself a template (`Tt`). `cpp_demangle` knows only the declaration of a
 /// value (`Tn` and its type). No declaration is printed, so this replaces the first two by the last.
@@ -144,6 +156,12 @@ impl fmt::Write for BoundedText {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_template_with_a_requires_expression_still_has_a_name() {
+        let symbol = "_ZN3ops3addIiQrQT__XplfL0p_fL0p_EEEvPS1_";
+        assert_eq!(leading_name(symbol).as_deref(), Some("ops::add"));
+    }
 
     /// The symbols are clang 19's, and the text is `llvm-cxxfilt`'s.
     #[test]

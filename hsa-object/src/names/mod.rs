@@ -10,6 +10,7 @@ use std::sync::OnceLock;
 use cpp_demangle::DemangleOptions;
 
 pub(crate) use self::demangle::demangle;
+use self::demangle::leading_name;
 pub(crate) use self::spelling::split_outside_brackets;
 use self::spelling::{Parts, loosened, without_spaces};
 use crate::error::list;
@@ -147,10 +148,18 @@ impl Index {
         let mut table = HashMap::<_, Vec<_>>::new();
         let options = DemangleOptions::new().no_return_type();
         for (position, item) in items.enumerate().filter(|(_, item)| item.is_listed()) {
-            let Some(text) = demangle(item.name(), &options) else {
+            let text = demangle(item.name(), &options).or_else(|| leading_name(item.name()));
+            let Some(text) = text else {
                 continue;
             };
-            for key in self.keys_of(&text) {
+            let mut keys = self.keys_of(&text);
+            // As it is listed, a function among the template arguments has its return type too.
+            if let Some(listed) = item.demangled_name().strip_prefix("void ")
+                && listed != text
+            {
+                keys.extend(self.keys_of(listed));
+            }
+            for key in keys {
                 let positions = table.entry(key).or_default();
                 if positions.last() != Some(&position) {
                     positions.push(position);

@@ -2,7 +2,7 @@
 
 use hsa_object::{ErrorKind, Library};
 
-use crate::containers::compressed;
+use crate::containers::{compressed, offload_binary};
 use crate::{MI250X, assert_refused, file, isas};
 
 /// The two bundles of twins.hip, as they are and compressed.
@@ -47,6 +47,14 @@ fn copies_of_one_definition_are_not_ambiguous() {
         let (_, limit) = library.find_variable("shared_limit").unwrap();
         assert_eq!(limit.demangled_name(), "settings::shared_limit");
     }
+}
+
+#[test]
+fn copies_of_assembly_that_states_no_size_are_not_ambiguous() {
+    let once = offload_binary(1, "gfx90a", &file("formats/bare.hsaco"));
+    let library = Library::select(&once.repeat(2), &isas(&[MI250X]), 6).unwrap();
+    assert_eq!(library.code_object_count(), 2);
+    assert_eq!(library.find_kernel("bare").unwrap().0, 0);
 }
 
 #[test]

@@ -22,7 +22,10 @@ use crate::queue::{Deadline, Owner};
 /// any time.
 #[derive(Clone)]
 #[doc(alias = "hipModule_t", alias = "CudaModule")]
-pub struct Module(Arc<Loaded>);
+pub struct Module(Arc<Loaded>, Warnings);
+
+/// What the compiler said, if the module was compiled at run time.
+type Warnings = Option<Arc<str>>;
 
 impl Device {
     /// Loads the code in `file` that suits this GPU best.
@@ -37,10 +40,10 @@ impl Device {
     /// refused: see [`load_with_constructors`](Self::load_with_constructors).
     #[doc(alias = "hipModuleLoadData")]
     pub fn load(&self, file: &[u8]) -> Result<Module> {
-        self.load_library(self.select(file)?)
+        self.load_library(self.select(file)?, None)
     }
 
-    pub(crate) fn load_library(&self, library: Library) -> Result<Module> {
+    pub(crate) fn load_library(&self, library: Library, warnings: Warnings) -> Result<Module> {
         let runs_unasked = |kernel: &&hsa_object::Kernel| kernel.kind() != KernelKind::Normal;
         if let Some(kernel) = library.kernels().find(runs_unasked) {
             let reason = format!(
@@ -53,7 +56,7 @@ impl Device {
                 .remedy("use `Device::load_with_constructors`"));
         }
         // SAFETY: there is no constructor or destructor to run.
-        unsafe { Loaded::new(self, library) }.map(Module)
+        unsafe { Loaded::new(self, library) }.map(|loaded| Module(loaded, warnings))
     }
 
     /// Like [`load`](Self::load), but runs the code's constructors, and its destructors when it is
@@ -79,7 +82,7 @@ impl Device {
     /// ```
     pub unsafe fn load_with_constructors(&self, file: &[u8]) -> Result<Module> {
         // SAFETY: the caller answers for them.
-        unsafe { Loaded::new(self, self.select(file)?) }.map(Module)
+        unsafe { Loaded::new(self, self.select(file)?) }.map(|loaded| Module(loaded, None))
     }
 
     /// Says why `file` has no code that this GPU and ROCr can run, without loading anything.
@@ -136,6 +139,12 @@ impl Module {
     /// The device it is loaded on.
     pub fn device(&self) -> &Device {
         &self.0.device
+    }
+
+    /// The compiler's warnings, if it came from [`Device::compile`]. Otherwise it is empty.
+    #[doc(alias = "hiprtcGetProgramLog")]
+    pub fn warnings(&self) -> &str {
+        self.1.as_deref().unwrap_or_default()
     }
 
     /// The metadata of its kernels.

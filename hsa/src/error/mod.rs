@@ -62,6 +62,8 @@ pub enum ErrorKind {
     Io,
     /// Anything else.
     Other,
+    /// A compiler refused the source. [`Error::diagnostics`] says why.
+    Compilation,
 }
 
 /// What was tried, on which device, why it failed and what to do, displayed as one line.

@@ -40,7 +40,7 @@
 //! # });
 //! ```
 //!
-//! That of an `extern "C"` HIP kernel has only kinds and sizes. This passes:
+//! That of a prebuilt `extern "C"` HIP kernel has only kinds and sizes. This passes:
 //!
 //! ```no_run
 //! # hsa_generated_tests::with_buffers!(|module, stream, grid, x, y, z| {
@@ -73,9 +73,9 @@ macro_rules! generated {
     )*};
 }
 
-generated!(saxpy triad names odd);
+generated!(saxpy triad names odd twins);
 #[cfg(feature = "clang")]
-generated!(sums saxpy_source store);
+generated!(sums saxpy_source store plain pears apples);
 
 /// Compiles a launch, without running it, with buffers `x` and `y` of `f32` and `z` of `f64`.
 #[macro_export]
@@ -97,6 +97,48 @@ macro_rules! with_buffers {
         std::hint::black_box(launch as fn(_, _, _, _) -> _);
     };
 }
+
+/// For an `extern "C"` kernel that it compiles, the build script asks the compiler. This is right:
+///
+/// ```no_run
+/// # hsa_generated_tests::with_buffers!(|module, stream, grid, x, y, z| {
+/// # let mut calls = stream.zeros::<u32>(1)?;
+/// hsa_generated_tests::plain::blend(module)?
+///     .launch(stream, grid, &x, &x, &mut y, &mut calls, &x, [0; 2], 2.0, 1)
+/// # });
+/// ```
+///
+/// A buffer that is written is shared:
+///
+/// ```compile_fail,E0277
+/// # hsa_generated_tests::with_buffers!(|module, stream, grid, x, y, z| {
+/// # let mut calls = stream.zeros::<u32>(1)?;
+/// hsa_generated_tests::plain::blend(module)?
+///     .launch(stream, grid, &x, &x, &y, &mut calls, &x, [0; 2], 2.0, 1)
+/// # });
+/// ```
+///
+/// A buffer has the wrong elements:
+///
+/// ```compile_fail,E0277
+/// # hsa_generated_tests::with_buffers!(|module, stream, grid, x, y, z| {
+/// # let mut calls = stream.zeros::<u32>(1)?;
+/// hsa_generated_tests::plain::blend(module)?
+///     .launch(stream, grid, &z, &x, &mut y, &mut calls, &x, [0; 2], 2.0, 1)
+/// # });
+/// ```
+///
+/// An integer stands for a float:
+///
+/// ```compile_fail,E0308
+/// # hsa_generated_tests::with_buffers!(|module, stream, grid, x, y, z| {
+/// # let mut calls = stream.zeros::<u32>(1)?;
+/// hsa_generated_tests::plain::blend(module)?
+///     .launch(stream, grid, &x, &x, &mut y, &mut calls, &x, [0; 2], 2, 1)
+/// # });
+/// ```
+#[cfg(all(doctest, feature = "clang"))]
+struct Learnt;
 
 /// The manual's page needs this package's build script.
 #[cfg(doctest)]

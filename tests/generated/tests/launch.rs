@@ -1,6 +1,6 @@
 //! Launches through the generated functions.
 
-use hsa_generated_tests::{names, odd, saxpy, triad};
+use hsa_generated_tests::{names, odd, saxpy, triad, twins};
 use hsa_runtime::{Arguments, Backend, Device, Grid, Local, Module, Result, Stream};
 
 fn load(code: &[u8]) -> Result<(Module, Stream)> {
@@ -125,4 +125,94 @@ fn sources_in_each_language_compile_and_run() -> Result<()> {
         "{generated}"
     );
     Ok(())
+}
+
+#[test]
+fn kernels_that_only_share_a_name_get_a_function_each() -> Result<()> {
+    let (module, stream) = load(twins::CODE)?;
+    let mut out = stream.zeros(3)?;
+    // SAFETY: each kernel touches one element, and the first entry of a table.
+    unsafe {
+        twins::fill_0(&module)?.launch(&stream, items(1), out.slice_mut(0..)?)?;
+        twins::fill_1(&module)?.launch(&stream, items(1), out.slice_mut(1..)?)?;
+        twins::prime_int(&module)?.launch(&stream, items(1), out.slice_mut(2..)?)?;
+    }
+    assert_eq!(stream.download(&out)?, [111, 222, 2]);
+    Ok(())
+}
+
+#[test]
+#[cfg(feature = "clang")]
+fn files_link_together_and_the_compiler_says_what_is_written() -> Result<()> {
+    use hsa_generated_tests::plain;
+    use hsa_runtime::{DevicePtr, In, InOut, Kernel, Out};
+
+    type Blend = (
+        In<f32>,
+        In<f32>,
+        Out<f32>,
+        InOut<u32>,
+        DevicePtr,
+        [i32; 2],
+        f32,
+        i32,
+    );
+    let (module, stream) = load(plain::CODE)?;
+    let (x, mut out) = (stream.upload(&[1f32, 2.0])?, stream.alloc::<f32>(2)?);
+    let mut calls = stream.zeros::<u32>(1)?;
+    let blend = plain::blend(&module)?;
+    // SAFETY: the kernels touch at most two floats of each buffer, and one count.
+    unsafe {
+        let (null, shift) = (DevicePtr::NULL, [100, 0]);
+        blend.launch(
+            &stream,
+            items(2),
+            &x,
+            &x,
+            &mut out,
+            &mut calls,
+            null,
+            shift,
+            5.0,
+            2,
+        )?;
+        plain::negate(&module)?.launch(&stream, items(1), &mut out)?;
+    }
+    let _: &Kernel<Blend> = &blend;
+    assert_eq!(stream.download(&out)?, [-111.0, 122.0]);
+    // SAFETY: the kernel writes one element.
+    unsafe { plain::store(&module)?.launch(&stream, items(1), &mut calls, 7)? };
+    assert_eq!(stream.download(&calls)?, [7]);
+    Ok(())
+}
+
+#[test]
+#[cfg(feature = "clang")]
+fn opencl_prints_from_one_file_and_from_several() -> Result<()> {
+    use hsa_generated_tests::{apples, pears};
+
+    let (sender, printed) = std::sync::mpsc::channel();
+    hsa_runtime::services::set_sink(move |output| _ = sender.send(output.bytes().to_vec()));
+    let (both, stream) = load(apples::CODE)?;
+    let one = both.device().load(pears::CODE)?;
+    // SAFETY: the kernels only print.
+    unsafe {
+        pears::pears(&one)?.launch(&stream, items(1), 1, 0.5)?;
+        apples::apples(&both)?.launch(&stream, items(1), 2)?;
+        apples::pears(&both)?.launch(&stream, items(1), 3, 1.5)?;
+    }
+    stream.synchronize()?;
+    let text = String::from_utf8(printed.try_iter().flatten().collect()).unwrap();
+    assert_eq!(text, "pears 1 at 0.5\napples 2\npears 3 at 1.5\n");
+    Ok(())
+}
+
+#[test]
+#[cfg(feature = "clang")]
+fn a_debug_build_has_line_tables() {
+    let mut names = hsa_generated_tests::plain::CODE.windows(11);
+    assert_eq!(
+        names.any(|name| name == b".debug_line"),
+        cfg!(debug_assertions)
+    );
 }

@@ -20,3 +20,6 @@ template <class... T> __global__ void each(const T*... in) {}
 template __global__ void each(const int*, const float*);
 template <class... T> __global__ void all(T... in) {}
 template __global__ void all(const int*, float);
+template <class T> __device__ void step(T* x) { ++*x; }
+template <auto F> __global__ void wrapper(int* x) { F(x); }
+template __global__ void wrapper<&step<int>>(int*);
