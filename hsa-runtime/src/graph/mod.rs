@@ -1,8 +1,14 @@
 //! Graphs: work that is recorded once and replayed many times.
+//!
+//! A graph is a list of *steps*, each on one of its *lanes*, which stand for the streams that it was
+//! captured from. At its first replay the steps become a [`Program`].
 
 mod batch;
+mod capture;
+mod order;
 mod program;
-mod step;
+mod segment;
+mod uses;
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -11,17 +17,16 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytemuck::Pod;
 use hsa::{Error, ErrorKind, Result};
-use program::Program;
-use step::{Launch, Step};
+use program::{Lanes, Program};
 
 use crate::device::Device;
-use crate::kernel::{Args, Grid, Kernel, SafeKernel};
+use crate::kernel::{Args, Grid, Kernel, PlanId, SafeKernel};
 use crate::memory::{Slice, SliceMut};
-use crate::stream::{Stream, check_lengths};
+use crate::stream::{Command, Origin, Step, Stream, check_lengths};
 use crate::sync::Mutex;
 
-/// A sequence of kernels and copies, prepared so that a [replay](Stream::replay) costs little more
-/// than writing its packets.
+/// Work that is prepared so that a [replay](Stream::replay) costs little more than writing its
+/// packets. It is built step by step, or [captured](Self::capture) from streams of any devices.
 ///
 /// It keeps its buffers and modules alive but does not borrow them: between replays they can be
 /// used as usual, and each replay is ordered against that work like any launch.
@@ -44,6 +49,10 @@ use crate::sync::Mutex;
 pub struct Graph {
     id: u64,
     steps: Vec<Step>,
+    /// The streams for the lanes after the first, which is the stream that replays.
+    lanes: Vec<Stream>,
+    /// The first lane is known to wait for so many of the first steps.
+    joined: usize,
     /// Built at the first replay after a change. A replay takes it out, so it holds no lock.
     program: Mutex<Option<Program>>,
     device: Device,
@@ -53,17 +62,44 @@ pub struct Graph {
 pub struct Node<P> {
     graph: u64,
     index: usize,
+    /// What `P` and `vouched` are true of.
+    plan: PlanId,
     vouched: bool,
     signature: PhantomData<fn(P) -> P>,
+}
+
+impl<P> Node<P> {
+    fn new(graph: u64, index: usize, kernel: &Kernel<P>) -> Self {
+        Self {
+            plan: kernel.plan.id(),
+            graph,
+            index,
+            vouched: false,
+            signature: PhantomData,
+        }
+    }
+
+    fn vouched(self) -> Self {
+        Self {
+            vouched: true,
+            ..self
+        }
+    }
+}
+
+fn next_id() -> u64 {
+    static IDS: AtomicU64 = AtomicU64::new(0);
+    IDS.fetch_add(1, Ordering::Relaxed)
 }
 
 impl Device {
     /// An empty graph for this device's kernels.
     pub fn graph(&self) -> Graph {
-        static IDS: AtomicU64 = AtomicU64::new(0);
         Graph {
-            id: IDS.fetch_add(1, Ordering::Relaxed),
+            id: next_id(),
             steps: Vec::new(),
+            lanes: Vec::new(),
+            joined: 0,
             program: Mutex::default(),
             device: self.clone(),
         }
@@ -83,14 +119,9 @@ impl Graph {
         grid: Grid,
         args: impl Args<P>,
     ) -> Result<Node<P>> {
-        let launch = Launch::new(&self.device, &kernel.plan, grid, &args)?;
-        self.push(Step::Launch(launch));
-        Ok(Node {
-            graph: self.id,
-            index: self.steps.len() - 1,
-            vouched: false,
-            signature: PhantomData,
-        })
+        let step = (kernel.plan).step(&self.device, grid, &args, Location::caller())?;
+        self.push(step);
+        Ok(Node::new(self.id, self.steps.len() - 1, kernel))
     }
 
     /// Appends a launch of a kernel that has been vouched for.
@@ -102,11 +133,7 @@ impl Graph {
         args: impl Args<P>,
     ) -> Result<Node<P>> {
         // SAFETY: `Kernel::vouch` has promised this for every grid, argument and content.
-        let node = unsafe { self.launch(&kernel.0, grid, args) }?;
-        Ok(Node {
-            vouched: true,
-            ..node
-        })
+        unsafe { self.launch(&kernel.0, grid, args) }.map(Node::vouched)
     }
 
     /// Appends a copy, like [`Stream::copy`].
@@ -118,17 +145,15 @@ impl Graph {
     ) -> Result<()> {
         let (source, destination) = (source.into(), destination.into().0);
         check_lengths(&self.device, source.len(), destination.len())?;
-        self.push(Step::Copy {
-            source: source.view.to_owned(),
-            destination: destination.view.to_owned(),
-            location: Location::caller(),
-        });
-        Ok(())
+        let location = Location::caller();
+        self.record(|stream| stream.copy_view(&source.view, &destination.view, location))
     }
 
     /// Replaces the grid and arguments of a launch. Replays in flight keep the old ones.
     ///
-    /// The cost does not grow with the graph, unless a grid becomes empty or stops being so.
+    /// The cost does not grow with the graph. The exceptions are a grid that becomes empty or stops
+    /// being so, and a new buffer that another of the graph's streams uses: the order is then worked
+    /// out again.
     ///
     /// # Safety
     ///
@@ -141,22 +166,21 @@ impl Graph {
         grid: Grid,
         args: impl Args<P>,
     ) -> Result<()> {
-        match self.steps.get_mut(node.index) {
-            Some(Step::Launch(launch)) if node.graph == self.id => {
-                let new = Launch::new(&self.device, &launch.plan, grid, &args)?;
-                match self.program.get_mut() {
-                    Some(program) if new.grid.is_empty() == launch.grid.is_empty() => {
-                        program.update(node.index, new.touches_the_same(launch));
-                    }
-                    program => *program = None,
-                }
-                *launch = new;
-                Ok(())
-            }
-            _ => Err(self
-                .misuse("the node belongs to another graph")
-                .remedy("use that one")),
-        }
+        let old = self.steps.get(node.index).filter(|_| node.graph == self.id);
+        let found = old.and_then(|old| Some((old, old.plan()?)));
+        let Some((old, plan)) = found.filter(|(_, plan)| plan.id() == node.plan) else {
+            let error = self.misuse("the node belongs to another graph");
+            return Err(error.remedy("use that one"));
+        };
+        let device = &plan.entry.device;
+        let new = Step {
+            lane: old.lane,
+            after: old.after.clone(),
+            ..plan.step(device, grid, &args, Location::caller())?
+        };
+        (self.program.get_mut()).take_if(|it| !it.update(device, node.index, old, &new));
+        self.steps[node.index] = new;
+        Ok(())
     }
 
     /// Like [`update_launch`](Self::update_launch), for a node from [`run`](Self::run).
@@ -170,8 +194,39 @@ impl Graph {
         unsafe { self.update_launch(node, grid, args) }
     }
 
-    fn push(&mut self, step: Step) {
+    /// The steps of other lanes that the first is not known to wait for.
+    fn unjoined(&self) -> impl Iterator<Item = usize> {
+        (self.joined..self.steps.len()).filter(|&index| self.steps[index].lane != 0)
+    }
+
+    /// Appends a step to the first lane, after all the work so far.
+    fn push(&mut self, mut step: Step) {
+        step.after.extend(self.unjoined());
         self.steps.push(step);
+        self.joined = self.steps.len();
+        *self.program.get_mut() = None;
+    }
+
+    /// Makes the latest step one of the first lane that follows all others.
+    fn join(&mut self) {
+        if self.unjoined().next().is_some() {
+            self.push(Step::new(Command::Nothing, &[], Origin::Other));
+        }
+        self.joined = self.steps.len();
+    }
+
+    /// Appends the steps of `more` after the latest.
+    fn append(&mut self, mut more: Self) {
+        let (first_step, first_lane) = (self.steps.len(), self.lanes.len());
+        for mut step in more.steps {
+            step.after.iter_mut().for_each(|after| *after += first_step);
+            if step.lane != 0 {
+                step.lane += first_lane;
+                step.after.extend(first_step.checked_sub(1));
+            }
+            self.steps.push(step);
+        }
+        self.lanes.append(&mut more.lanes);
         *self.program.get_mut() = None;
     }
 
@@ -181,8 +236,11 @@ impl Graph {
 }
 
 impl Stream {
-    /// Enqueues the graph's work, in the order in which it was recorded. If one of its buffers
-    /// cannot be used, nothing is enqueued.
+    /// Enqueues the graph's work, after this stream's earlier work and before its later work. If one
+    /// of its buffers cannot be used, nothing is enqueued.
+    ///
+    /// Work that was captured from other streams keeps its devices, and runs side by side as far as
+    /// its events and buffers allow.
     #[doc(alias = "hipGraphLaunch")]
     pub fn replay(&self, graph: &Graph) -> Result<()> {
         self.device().context().check()?;
@@ -190,9 +248,17 @@ impl Stream {
             let error = graph.misuse(format_args!("the stream belongs to {}", self.device()));
             return Err(error.remedy("record a graph for each device"));
         }
+        if self.is_capturing() {
+            return self.capture_replay(graph);
+        }
+        let build = || Program::build(&graph.device, &graph.steps, graph.lanes.len() + 1);
         let built = graph.program.lock().take();
-        let mut program = built.unwrap_or_else(|| Program::build(&graph.device, &graph.steps));
-        let outcome = program.enqueue(self, &graph.steps);
+        let mut program = built.unwrap_or_else(build);
+        let lanes = Lanes {
+            first: self,
+            others: &graph.lanes,
+        };
+        let outcome = program.replay(lanes, &graph.steps);
         let spare = graph.program.lock().replace(program);
         drop(spare);
         outcome

@@ -21,7 +21,7 @@ pub use params::{
     Arg, Args, Bool, In, InOut, InOutSlice, InSlice, Local, Out, OutSlice, Param, Reinterpret,
     Signature,
 };
-pub(crate) use plan::Plan;
+pub(crate) use plan::{Plan, PlanId};
 pub(crate) use visit::{Sink, Visit};
 
 use crate::device::Device;

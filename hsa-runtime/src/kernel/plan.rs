@@ -1,7 +1,7 @@
 //! Everything about a launch that can be worked out before it.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use hsa::{Dispatch, Error, ErrorKind, Result};
 
@@ -58,6 +58,15 @@ pub(crate) struct Plan {
     lds: u32,
     /// Per work-item.
     scratch: u32,
+}
+
+/// Equal for two plans that launch the same kernel in the same way. It keeps no code loaded.
+pub(crate) struct PlanId(Weak<Entry>, u32, u32);
+
+impl PartialEq for PlanId {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.ptr_eq(&other.0) && (self.1, self.2) == (other.1, other.2)
+    }
 }
 
 impl Plan {
@@ -163,6 +172,10 @@ impl Plan {
         }
         let scratch = need as u32;
         Ok(Self { scratch, ..self })
+    }
+
+    pub(crate) fn id(&self) -> PlanId {
+        PlanId(Arc::downgrade(&self.entry), self.lds, self.scratch)
     }
 
     /// The most device memory that ROCr may need as this kernel's scratch.

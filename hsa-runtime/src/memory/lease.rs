@@ -341,9 +341,9 @@ impl<'a> View<'a> {
 
 impl OwnedView {
     /// Equal for two views only if they are the same bytes of the same block.
-    pub(crate) fn identity(&self) -> (Option<*const Block>, Range<usize>) {
+    pub(crate) fn identity(&self) -> (usize, Range<usize>) {
         let block = self.lease.block().map(std::ptr::from_ref);
-        (block, self.range.clone())
+        (block.map_or(0, <*const Block>::addr), self.range.clone())
     }
 
     #[inline]

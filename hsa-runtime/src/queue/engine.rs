@@ -17,6 +17,7 @@ use crate::sync::Mutex;
 const MAX_IN_FLIGHT: usize = 8;
 
 /// A copy between two addresses.
+#[derive(Clone)]
 pub(crate) struct EngineCopy {
     /// The GPU that does it.
     pub(crate) mover: Arc<QueuePool>,

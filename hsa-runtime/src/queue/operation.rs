@@ -49,11 +49,29 @@ pub(crate) struct Kernel {
 }
 
 /// A kernel whose arguments have yet to be placed on a queue.
+#[derive(Clone)]
 pub(crate) struct Launch {
     pub(crate) kernel: Kernel,
     pub(crate) packet: Dispatch,
     pub(crate) arguments: Vec<u8>,
     pub(crate) binder: Option<Arc<dyn Binder>>,
+}
+
+impl Launch {
+    /// A kernel whose arguments `encode` writes.
+    pub(crate) fn new(
+        kernel: Kernel,
+        binder: Option<Arc<dyn Binder>>,
+        encode: impl FnOnce(&mut [u8]) -> Result<Dispatch>,
+    ) -> Result<Self> {
+        let mut arguments = vec![0; kernel.kernarg.0];
+        Ok(Self {
+            packet: encode(&mut arguments)?,
+            kernel,
+            arguments,
+            binder,
+        })
+    }
 }
 
 /// Completes the arguments of a kernel that needs device services or its queue's address.

@@ -2,15 +2,17 @@
 
 use std::panic::Location;
 
+use arrayvec::ArrayVec;
 use bytemuck::Pod;
 use hsa::{Error, ErrorKind, Result};
+use smallvec::SmallVec;
 
-use super::Stream;
+use super::{Command, Origin, Step, Stream};
 use crate::device::{Blit, BlitLaunch, Device};
 use crate::memory::{Slice, SliceMut, View};
 use crate::order::{Access, Footprint, Locality};
-use crate::queue::{EngineCopy, KERNARG_ALIGN, Kernel, Observer, Shape, SyncPoint, Work};
-use crate::submit::{Submission, Use};
+use crate::queue::{EngineCopy, Observer, Shape, SyncPoint};
+use crate::submit::Submission;
 use crate::tool::{self, DataOp, DataOpKind, Place};
 
 /// From this size on, a transfer into or out of a GPU goes to a copy engine, which leaves the
@@ -62,7 +64,7 @@ impl Stream {
         if bytes == 0 {
             return self.device.context().check();
         }
-        if tool::active() {
+        if tool::active() || self.is_capturing() {
             return self.observed_data_op(kind, places(), bytes, location, operation);
         }
         operation(None)
@@ -84,7 +86,7 @@ impl Stream {
             (Some(from), Some(to)) if from == to => DataOpKind::OnDevice,
             (Some(_), Some(_)) => DataOpKind::BetweenDevices,
         });
-        let span = tool::data_op(DataOp {
+        let op = DataOp {
             kind,
             device: self.device.index(),
             stream: Some(self.id()),
@@ -92,33 +94,37 @@ impl Stream {
             destination,
             bytes,
             location,
-        });
-        self.observed(span, operation)
+        };
+        if self.is_capturing() {
+            return self.capture_data_op(op).and_then(|()| operation(None));
+        }
+        self.observed(tool::data_op(op), operation)
     }
 
-    /// Submits one copy between views of equal, nonzero length.
+    /// Submits one copy between views of equal, nonzero length. No point comes back for work that is
+    /// captured.
+    #[inline]
     pub(super) fn transfer(
         &self,
         source: &View<'_>,
         destination: &View<'_>,
         observer: Option<&Observer>,
-    ) -> Result<SyncPoint> {
-        let uses = &mut [
-            source.use_as(Access::Read)?,
-            destination.use_as(Access::Overwrite)?,
+    ) -> Result<Option<SyncPoint>> {
+        let views = [
+            (source.clone(), Access::Read),
+            (destination.clone(), Access::Overwrite),
         ];
         let is_here = |view: &View<'_>| view.gpu() == Some(&self.device);
         if (source.len() < ENGINE_FROM || (is_here(source) && is_here(destination)))
-            && let Some((blit, footprint)) =
-                self.blit_for([(source, Access::Read), (destination, Access::Overwrite)])?
+            && let Some((blit, footprint)) = self.blit_for(&views)?
         {
             let launch = blit.copy(source.address(), destination.address(), source.len());
             // SAFETY: the kernel reads exactly the source, and writes exactly the destination.
-            return unsafe { self.launch_blit(&launch, uses, footprint, observer) };
+            return unsafe { self.launch_blit(&launch, &views, footprint, observer) };
         }
         match self.engine_copy(source, destination, Shape::Linear(source.len()))? {
             // SAFETY: the copy touches exactly the two views.
-            Some(copy) => unsafe { self.submit_copy(copy, uses, observer) },
+            Some(copy) => unsafe { self.submit_data_op(Command::Copy(copy), &views, observer) },
             None => self.relay(source, destination, observer),
         }
     }
@@ -127,7 +133,7 @@ impl Stream {
     #[inline(always)]
     pub(super) fn blit_for<const N: usize>(
         &self,
-        views: [(&View<'_>, Access); N],
+        views: &[(View<'_>, Access); N],
     ) -> Result<Option<(&Blit, Footprint)>> {
         let mut footprint = Footprint::default();
         for (view, access) in views {
@@ -137,7 +143,7 @@ impl Stream {
                     Err(error) if error.kind() == ErrorKind::Unsupported => return Ok(None),
                     outcome => outcome?,
                 }
-                footprint.add(locality, access);
+                footprint.add(locality, *access);
             }
         }
         Ok(self.device.blit()?.map(|blit| (blit, footprint)))
@@ -145,33 +151,30 @@ impl Stream {
 
     /// # Safety
     ///
-    /// The kernel must touch only `uses`, which this GPU can reach.
+    /// The kernel must touch only `views`, which are not empty and which this GPU can reach.
     #[inline(always)]
-    pub(super) unsafe fn launch_blit(
+    pub(super) unsafe fn launch_blit<const N: usize>(
         &self,
         launch: &BlitLaunch<impl Fn(&mut [u8])>,
-        uses: &mut [Use<'_>],
+        views: &[(View<'_>, Access); N],
         footprint: Footprint,
         observer: Option<&Observer>,
-    ) -> Result<SyncPoint> {
-        let kernel = Kernel {
-            object: launch.object,
-            kernarg: (launch.kernarg_size, KERNARG_ALIGN),
-            footprint,
-        };
-        let encode = |block: &mut [u8]| Some(launch.encode(block));
+    ) -> Result<Option<SyncPoint>> {
+        let mut uses = ArrayVec::<_, N>::new();
+        for (view, access) in views {
+            uses.push(view.use_as(*access)?);
+        }
+        let (kernel, encode) = (launch.kernel(footprint), |it: &mut _| {
+            Some(launch.encode(it))
+        });
         if observer.is_none()
             // SAFETY: the caller makes the same promise, and the device keeps the code loaded.
-            && let Some(point) = unsafe { self.submitter.try_launch(uses, kernel, None, encode) }
+            && let Some(point) = unsafe { self.submitter.try_launch(&uses, kernel, None, encode) }
         {
-            return Ok(point);
+            return Ok(Some(point));
         }
-        let submission = Submission {
-            observer,
-            ..Submission::launch(kernel, None, |block| Ok(launch.encode(block)))?
-        };
         // SAFETY: as above.
-        unsafe { self.submitter.submit(uses, submission) }
+        unsafe { self.submit_data_op(Command::Launch(launch.build(footprint)?), views, observer) }
     }
 
     /// Describes a copy for ROCr, and lets the GPU that will do it reach both views. Nothing comes
@@ -206,21 +209,29 @@ impl Stream {
         }))
     }
 
+    /// Submits or captures one kernel or engine's copy of a data operation.
+    ///
     /// # Safety
     ///
-    /// The copy must touch only `uses`, and its two sides must not overlap.
-    pub(super) unsafe fn submit_copy(
+    /// The command must touch only `views`, and the two sides of a copy must not overlap.
+    pub(super) unsafe fn submit_data_op(
         &self,
-        copy: EngineCopy,
-        uses: &mut [Use<'_>],
+        command: Command,
+        views: &[(View<'_>, Access)],
         observer: Option<&Observer>,
-    ) -> Result<SyncPoint> {
+    ) -> Result<Option<SyncPoint>> {
+        if self.is_capturing() {
+            let step = Step::new(command, views, Origin::SameDataOp);
+            return self.capture_step(step).map(|()| None);
+        }
+        let uses = views.iter().filter_map(|(view, access)| view.used(*access));
         let submission = Submission {
             observer,
-            ..Submission::new(Work::Copy(Box::new(copy)))
+            ..Submission::new(command.into_work())
         };
         // SAFETY: the caller makes the same promise.
-        unsafe { self.submitter.submit(uses, submission) }
+        unsafe { (self.submitter).submit(&SmallVec::<[_; 2]>::from_iter(uses), submission) }
+            .map(Some)
     }
 }
 

@@ -2,12 +2,14 @@
 
 use std::fmt;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use hsa::{Error, ErrorKind, Result};
 
 use super::Stream;
+use super::capture::CapturedEvent;
 use crate::device::Device;
 use crate::order::{Dependency, Point};
 use crate::queue::{Deadline, Observer, Stamp, SyncPoint, Watch, Work};
@@ -32,8 +34,16 @@ use crate::submit::Submission;
 pub struct Event {
     /// Absent if the stream had no work.
     point: Option<SyncPoint>,
-    stamp: Option<Stamp>,
+    kind: Kind,
     device: Device,
+}
+
+#[derive(Clone)]
+enum Kind {
+    Plain,
+    Timed(Stamp),
+    /// It stands for steps of a graph, and only orders other steps.
+    Captured(Arc<CapturedEvent>),
 }
 
 impl Stream {
@@ -41,9 +51,14 @@ impl Stream {
     #[inline]
     #[doc(alias = "hipEventRecord")]
     pub fn record(&self) -> Result<Event> {
+        let (point, kind) = if self.is_capturing() {
+            (None, Kind::Captured(Arc::new(self.capture_event()?)))
+        } else {
+            (self.submitter.record()?, Kind::Plain)
+        };
         Ok(Event {
-            point: self.submitter.record()?,
-            stamp: None,
+            point,
+            kind,
             device: self.device.clone(),
         })
     }
@@ -57,12 +72,14 @@ impl Stream {
         })?;
         Ok(Event {
             point: Some(point),
-            stamp: Some(stamp),
+            kind: Kind::Timed(stamp),
             device: self.device.clone(),
         })
     }
 
     /// Makes later work wait for an event of any stream or device. The host does not wait.
+    ///
+    /// An event that was recorded during a [capture](Self::begin_capture) brings this stream into it.
     ///
     /// # Errors
     ///
@@ -71,6 +88,9 @@ impl Stream {
     #[doc(alias = "hipStreamWaitEvent")]
     pub fn wait(&self, event: &Event) -> Result<()> {
         self.device.context().check()?;
+        if let Kind::Captured(captured) = &event.kind {
+            return self.capture_wait(captured);
+        }
         let Some(point) = event.point.filter(|point| !point.has_succeeded()) else {
             return Ok(());
         };
@@ -96,6 +116,7 @@ impl Event {
     /// Whether its work has finished. Failed work is an error, once it has stopped.
     #[doc(alias = "hipEventQuery")]
     pub fn is_done(&self) -> Result<bool> {
+        self.refuse_if_captured()?;
         is_done(self.point, &self.device)
     }
 
@@ -114,8 +135,17 @@ impl Event {
         let context = self.device.context();
         match self.point {
             Some(point) => point.wait(context, deadline),
-            None => context.check_process(),
+            None => self.refuse_if_captured().and(context.check_process()),
         }
+    }
+
+    fn refuse_if_captured(&self) -> Result<()> {
+        let Kind::Captured(_) = self.kind else {
+            return Ok(());
+        };
+        let reason = "it was recorded during a capture, and only orders the graph's steps";
+        let error = Error::new(ErrorKind::InvalidArgument, "wait for an event", reason);
+        Err((error.on(self.device.agent())).remedy("record an event after the replay"))
     }
 
     /// Waits for both events, and returns the device's time from `start` to this one: zero if
@@ -127,7 +157,10 @@ impl Event {
 
     fn time(&self) -> Result<Duration> {
         self.synchronize()?;
-        let time = self.stamp.as_ref().and_then(|stamp| stamp.get());
+        let time = match &self.kind {
+            Kind::Timed(stamp) => stamp.get(),
+            _ => None,
+        };
         time.cloned().unwrap_or_else(|| {
             let reason = "it was recorded without timing";
             let error = Error::new(ErrorKind::InvalidArgument, "read an event's time", reason);

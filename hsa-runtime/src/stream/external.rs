@@ -130,7 +130,7 @@ impl Stream {
         }
         let submission = Submission::new(Work::Handover(handover.clone()));
         // SAFETY: it runs no device code, and keeps its signals alive.
-        let point = unsafe { self.submitter.submit(&mut uses, submission) }?;
+        let point = unsafe { self.submitter.submit(&uses, submission) }?;
         handover.note_submitted(point, context);
         Ok(!handover.is_chained())
     }

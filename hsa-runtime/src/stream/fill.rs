@@ -54,13 +54,13 @@ impl Stream {
         if pattern.len() > MAX_PATTERN {
             return Ok(false);
         }
-        let Some((blit, footprint)) = self.blit_for([(view, Access::Overwrite)])? else {
+        let views = [(view.clone(), Access::Overwrite)];
+        let Some((blit, footprint)) = self.blit_for(&views)? else {
             return Ok(false);
         };
         let launch = blit.fill(pattern, view.address(), view.len());
-        let uses = &mut [view.use_as(Access::Overwrite)?];
         // SAFETY: the kernel writes exactly the view.
-        unsafe { self.launch_blit(&launch, uses, footprint, observer) }.map(|_| true)
+        unsafe { self.launch_blit(&launch, &views, footprint, observer) }.map(|_| true)
     }
 
     /// ROCr's own fill blocks, ignores streams and knows only 32-bit values.

@@ -7,17 +7,20 @@ use arrayvec::ArrayVec;
 use hsa::{Error, Result};
 use smallvec::SmallVec;
 
-use super::Stream;
+use super::{Command, Origin, Step, Stream};
 use crate::device::Device;
 use crate::kernel::{Args, Grid, Kernel, Plan, SafeKernel, Sink, Visit};
 use crate::memory::View;
 use crate::order::{Access, Footprint, Locality};
-use crate::queue::{self, Binder, Observer};
+use crate::queue::{self, Binder, Observer, Work};
 use crate::submit::{Submission, Use};
 use crate::tool::{self, Submit};
 
 /// The most buffers that the short way takes.
 const MAX_SHORT_USES: usize = 16;
+
+type Views<'a> = SmallVec<[(View<'a>, Access); 8]>;
+type Uses<'a> = SmallVec<[Use<'a>; 8]>;
 
 impl Stream {
     /// Launches a kernel after earlier work of this stream, and after work elsewhere that conflicts
@@ -95,11 +98,12 @@ impl Stream {
             .ok()?;
         let mut collector = Collector::new(&self.device, ArrayVec::<_, MAX_SHORT_USES>::new());
         args.visit(&mut collector).ok()?;
+        collector.footprint.must_acquire |= self.device.context().has_exposed_memory();
         let kernel = plan.for_queue(collector.footprint);
         // SAFETY: the caller answers for the kernel, whose code the owner keeps loaded.
         let launched = unsafe {
             self.submitter.try_launch(
-                &mut collector.uses,
+                &collector.uses,
                 kernel,
                 Some(&entry.owner),
                 #[inline(always)]
@@ -121,6 +125,9 @@ impl Stream {
         args: &impl Visit<P>,
         location: &'static Location<'static>,
     ) -> Result<()> {
+        if self.is_capturing() {
+            return self.capture_step(plan.step(&self.device, grid, args, location)?);
+        }
         let launch = |observer: Option<&Observer>| {
             plan.check(&self.device, &grid, args)?;
             if grid.is_empty() {
@@ -132,15 +139,7 @@ impl Stream {
         if !tool::active() {
             return launch(None);
         }
-        let narrow = |count: u64| u32::try_from(count).unwrap_or(u32::MAX);
-        let span = tool::submit(Submit {
-            device: self.device.index(),
-            stream: self.id(),
-            kernel: plan.entry.name.clone(),
-            groups: grid.groups().map(narrow),
-            group_size: grid.group_size().map(narrow),
-            location,
-        });
+        let span = tool::submit(plan.describe(self, &grid, location));
         self.observed(span, launch)
     }
 
@@ -158,8 +157,32 @@ impl Stream {
         let named = |error: Error| error.context(format_args!("launch kernel `{}`", entry.name));
         self.device.context().check().map_err(named)?;
         self.device.make_room_for_scratch(plan.scratch_bytes())?;
-        let mut collector = Collector::new(&self.device, SmallVec::<[_; 8]>::new());
-        args.visit(&mut collector).map_err(named)?;
+        let (mut launch, views) = plan.prepare(&self.device, grid, args)?;
+        launch.kernel.footprint.must_acquire |= self.device.context().has_exposed_memory();
+        let uses = views.iter().filter_map(|(view, access)| view.used(*access));
+        let submission = Submission {
+            owners: std::slice::from_ref(&entry.owner),
+            observer,
+            ..Submission::new(Work::Launch(launch))
+        };
+        // SAFETY: the caller answers for the kernel, whose code the owner keeps loaded.
+        let submitted = unsafe { self.submitter.submit(&Uses::from_iter(uses), submission) };
+        submitted.map(drop).map_err(named)
+    }
+}
+
+impl Plan {
+    /// A launch that has passed [`Plan::check`], and the memory that it uses.
+    fn prepare<'a, P>(
+        &self,
+        device: &Device,
+        grid: &Grid,
+        args: &'a impl Visit<P>,
+    ) -> Result<(queue::Launch, Views<'a>)> {
+        let entry = &self.entry;
+        let mut collector = Collector::new(device, Views::new());
+        args.visit(&mut collector)
+            .map_err(|error| error.context(format_args!("launch kernel `{}`", entry.name)))?;
         if entry.needs_services {
             // It talks to the host, and its output is looked for as soon as it has finished.
             collector.footprint = Footprint {
@@ -168,19 +191,51 @@ impl Stream {
             };
         }
         let binder = (entry.needs_binding).then(|| entry.clone() as Arc<dyn Binder>);
-        let kernel = plan.for_queue(collector.footprint);
-        let submission = Submission {
-            owners: std::slice::from_ref(&entry.owner),
-            observer,
-            ..Submission::launch(kernel, binder, |block| plan.encode(block, grid, args))?
-        };
-        // SAFETY: the caller answers for the kernel, whose code the owner keeps loaded.
-        let submitted = unsafe { self.submitter.submit(&mut collector.uses, submission) };
-        submitted.map(drop).map_err(named)
+        let kernel = self.for_queue(collector.footprint);
+        let launch = queue::Launch::new(kernel, binder, |block| self.encode(block, grid, args))?;
+        Ok((launch, collector.uses))
     }
-}
 
-impl Plan {
+    /// Checks a launch, and makes it a step of a graph.
+    pub(crate) fn step<P>(
+        &self,
+        device: &Device,
+        grid: Grid,
+        args: &impl Visit<P>,
+        location: &'static Location<'static>,
+    ) -> Result<Step> {
+        device.context().check()?;
+        self.check(device, &grid, args)?;
+        let origin = Origin::Launch {
+            plan: self.clone(),
+            grid,
+            location,
+        };
+        if grid.is_empty() {
+            return Ok(Step::new(Command::Nothing, &[], origin));
+        }
+        let (launch, views) = self.prepare(device, &grid, args)?;
+        Ok(Step::new(Command::Launch(launch), &views, origin))
+    }
+
+    /// What tools are told of a launch.
+    pub(crate) fn describe(
+        &self,
+        stream: &Stream,
+        grid: &Grid,
+        location: &'static Location<'static>,
+    ) -> Submit {
+        let narrow = |count: u64| u32::try_from(count).unwrap_or(u32::MAX);
+        Submit {
+            device: stream.device.index(),
+            stream: stream.id(),
+            kernel: self.entry.name.clone(),
+            groups: grid.groups().map(narrow),
+            group_size: grid.group_size().map(narrow),
+            location,
+        }
+    }
+
     #[inline(always)]
     fn for_queue(&self, footprint: Footprint) -> queue::Kernel {
         queue::Kernel {
@@ -201,15 +256,10 @@ struct Collector<'d, L> {
 impl<'d, L> Collector<'d, L> {
     #[inline(always)]
     fn new(device: &'d Device, uses: L) -> Self {
-        let footprint = Footprint {
-            // Any kernel may have been given such an address, in a table or a structure.
-            must_acquire: device.context().has_exposed_memory(),
-            ..Footprint::default()
-        };
         Self {
             device,
             uses,
-            footprint,
+            footprint: Footprint::default(),
         }
     }
 
@@ -242,11 +292,11 @@ impl<'a> Sink<'a> for Collector<'_, ArrayVec<Use<'a>, MAX_SHORT_USES>> {
     }
 }
 
-impl<'a> Sink<'a> for Collector<'_, SmallVec<[Use<'a>; 8]>> {
+impl<'a> Sink<'a> for Collector<'_, Views<'a>> {
     type Error = Error;
 
     fn uses(&mut self, view: &View<'a>, access: Access) -> Result<()> {
-        self.uses.extend(view.used(access));
+        self.uses.push((view.clone(), access));
         self.reach(view, access)
     }
 

@@ -1,5 +1,6 @@
 //! Streams, and the operations that go on them.
 
+mod capture;
 mod copy;
 mod event;
 mod external;
@@ -13,6 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytemuck::Pod;
+pub(crate) use capture::{Capture, Command, Origin, Step, Steps};
 pub(crate) use copy::check_lengths;
 pub use event::{Completion, Event};
 pub use external::Accesses;
@@ -23,6 +25,7 @@ use crate::heap::{Home, Requester};
 use crate::memory::{Buffer, Lease, byte_size};
 use crate::queue::{Deadline, Observer, Work};
 use crate::submit::{Submission, Submitter};
+use crate::sync::Mutex;
 use crate::tool::Span;
 
 /// With so many records waiting for a tool, each traced operation pauses for a moment.
@@ -50,6 +53,8 @@ pub struct Stream {
     submitter: Arc<Submitter>,
     number: u64,
     staged: staging::Staged,
+    /// Its part in its latest capture.
+    membership: Mutex<Option<capture::Membership>>,
 }
 
 impl Device {
@@ -63,6 +68,7 @@ impl Device {
             submitter,
             number,
             staged: staging::Staged::default(),
+            membership: Mutex::default(),
         })
     }
 }
@@ -118,10 +124,23 @@ impl Stream {
     /// panic in it fails the stream.
     #[doc(alias = "hipLaunchHostFunc")]
     pub fn callback(&self, callback: impl FnOnce() + Send + 'static) -> Result<()> {
+        (self
+            .submitter
+            .refuse_capture("enqueue a callback that runs once"))
+        .map_err(|error| error.remedy("use `Stream::repeatable_callback`"))?;
         let work = Work::Callback(Box::new(callback));
         self.submitter
             .submit_marker(Submission::new(work))
             .map(drop)
+    }
+
+    /// Like [`callback`](Self::callback), but a graph can capture it, and calls it at each replay.
+    pub fn repeatable_callback(&self, callback: impl Fn() + Send + Sync + 'static) -> Result<()> {
+        if !self.is_capturing() {
+            return self.callback(callback);
+        }
+        let command = Command::Callback(Arc::new(callback));
+        self.capture_step(Step::new(command, &[], Origin::Other))
     }
 
     /// Whether all its work has finished, without waiting. A failure is an error, and stays one
@@ -129,6 +148,7 @@ impl Stream {
     #[doc(alias = "hipStreamQuery")]
     pub fn is_done(&self) -> Result<bool> {
         self.submitter.context().check()?;
+        self.submitter.refuse_capture("query a stream")?;
         event::is_done(self.submitter.tail(), &self.device)
     }
 
@@ -158,21 +178,27 @@ impl Stream {
         span: Span,
         operation: impl FnOnce(Option<&Observer>) -> Result<()>,
     ) -> Result<()> {
-        let observer = span.pending().map(Observer::Trace);
-        let context = self.device.context();
-        if observer.is_some() && context.is_healthy() {
-            context
-                .workers
-                .wait_for_ordered(MAX_UNDELIVERED, TOOL_PAUSE);
-        }
-        let outcome = operation(observer.as_ref());
+        let outcome = operation(self.observer_for(&span).as_ref());
         span.end(outcome.as_ref().map(drop));
         outcome
+    }
+
+    /// Who wants the device's times of a call, if a trace does.
+    pub(crate) fn observer_for(&self, span: &Span) -> Option<Observer> {
+        let observer = Observer::Trace(span.pending()?);
+        let context = self.device.context();
+        if context.is_healthy() {
+            (context.workers).wait_for_ordered(MAX_UNDELIVERED, TOOL_PAUSE);
+        }
+        Some(observer)
     }
 }
 
 impl Drop for Stream {
     fn drop(&mut self) {
+        if self.is_capturing() {
+            self.abandon_capture();
+        }
         if self.device.context().is_healthy() {
             self.device.streams().close(&self.submitter, self.number);
         }

@@ -5,14 +5,13 @@ use std::panic::Location;
 use bytemuck::Pod;
 use hsa::{Error, ErrorKind, Pitched, RawRectCopy, Result};
 
-use super::Stream;
 use super::copy::check_disjoint;
+use super::{Command, Stream};
 use crate::device::Rect;
 use crate::heap::Home;
 use crate::memory::{HostBuffer, Lease, Slice, SliceMut, View};
 use crate::order::Access;
 use crate::queue::{Deadline, Observer, Shape};
-use crate::submit::Use;
 
 /// The largest pitches of rows and planes that every copy engine takes, in bytes (ROCr's
 /// `BuildCopyRectCommand`, in amd_blit_sdma.cpp).
@@ -136,21 +135,26 @@ impl Stream {
         } else {
             Access::Update
         };
-        let mut uses = vec![
-            source.view.use_as(Access::Read)?,
-            destination.view.use_as(access)?,
+        let spans = [
+            (source.view.clone(), Access::Read),
+            (destination.view.clone(), access),
         ];
-        if self.submitter.check(&mut uses).is_err() {
-            uses = source.uses(extent, Access::Read).collect();
-            uses.extend(destination.uses(extent, Access::Overwrite));
-            self.submitter.check(&mut uses)?;
+        let check = |views: &[(View<'_>, Access)]| {
+            let uses = views.iter().filter_map(|(view, access)| view.used(*access));
+            self.submitter.check(&Vec::from_iter(uses))
+        };
+        let mut views = spans.to_vec();
+        if check(&views).is_err() {
+            views = Vec::from_iter(source.rows(extent).map(|row| (row, Access::Read)));
+            views.extend(destination.rows(extent).map(|row| (row, Access::Overwrite)));
+            check(&views)?;
         }
 
-        let views = [(&source.view, Access::Read), (&destination.view, access)];
-        if let Some((blit, footprint)) = self.blit_for(views)? {
+        if let Some((blit, footprint)) = self.blit_for(&spans)? {
             let launch = blit.copy_rect(source.rect(), destination.rect(), extent);
+            let command = Command::Launch(launch.build(footprint)?);
             // SAFETY: `region` has checked that each box lies in its view.
-            return unsafe { self.launch_blit(&launch, &mut uses, footprint, observer) }.map(drop);
+            return unsafe { self.submit_data_op(command, &views, observer) }.map(drop);
         }
         let shape = Shape::Rect {
             extent,
@@ -161,7 +165,7 @@ impl Stream {
             && let Some(copy) = self.engine_copy(&source.view, &destination.view, shape)?
         {
             // SAFETY: as above, and the views are disjoint.
-            return unsafe { self.submit_copy(copy, &mut uses, observer) }.map(drop);
+            return unsafe { self.submit_data_op(Command::Copy(copy), &views, observer) }.map(drop);
         }
         let mut rows = source.rows(extent).zip(destination.rows(extent));
         rows.try_for_each(|(from, to)| self.transfer(&from, &to, observer).map(drop))
@@ -202,14 +206,11 @@ impl Stream {
         let Some(copy) = self.engine_copy(&source, &destination, shape)? else {
             return Ok(false);
         };
-        let uses = &mut [
-            source.use_as(Access::Read)?,
-            destination.use_as(Access::Overwrite)?,
-        ];
+        let views = [(source, Access::Read), (destination, Access::Overwrite)];
         // SAFETY: the copy touches exactly the two views.
-        let outcome = match unsafe { self.submit_copy(copy, uses, None) } {
+        let outcome = match unsafe { self.submit_data_op(Command::Copy(copy), &views, None) } {
             // The engine was busy, so ROCr has not been asked yet.
-            Ok(copy) if copy.held_back() > 0 => self.submitter.synchronize(Deadline::NEVER),
+            Ok(Some(copy)) if copy.held_back() > 0 => self.submitter.synchronize(Deadline::NEVER),
             outcome => outcome.map(drop),
         };
         match outcome {
@@ -232,9 +233,5 @@ impl<'a> Region<'a> {
             let start = row / height * self.plane + row % height * self.row;
             self.view.part(start..start + width)
         })
-    }
-
-    fn uses(&self, extent: [usize; 3], access: Access) -> impl Iterator<Item = Use<'a>> {
-        self.rows(extent).filter_map(move |row| row.used(access))
     }
 }

@@ -118,9 +118,11 @@ impl Stream {
             pinned.write()?[..chunk.len()].copy_from_slice(&source[chunk.clone()]);
             let staged = Slice::from(&pinned).view.part(0..chunk.len());
             let copy = self.transfer(&staged, &destination.part(chunk), observer)?;
-            let mut uploads = self.staged.0.lock();
-            uploads.copies.push_back((copy, pinned.len()));
-            uploads.bytes += pinned.len();
+            if let Some(copy) = copy {
+                let mut uploads = self.staged.0.lock();
+                uploads.copies.push_back((copy, pinned.len()));
+                uploads.bytes += pinned.len();
+            }
         }
         Ok(())
     }
@@ -151,9 +153,12 @@ impl Stream {
         destination: &mut [u8],
         observer: Option<&Observer>,
     ) -> Result<()> {
+        (self.submitter.refuse_capture("download")).map_err(|error| {
+            error.remedy("copy to a `HostBuffer`, and read that after the replay")
+        })?;
         let (mut chunks, mut in_flight) = (chunks(source.len()), VecDeque::new());
         if source.len() > CHUNK {
-            self.submitter.check(&mut [source.use_as(Access::Read)?])?;
+            self.submitter.check(&[source.use_as(Access::Read)?])?;
         }
         loop {
             for chunk in chunks.by_ref().take(CHUNKS_IN_FLIGHT - in_flight.len()) {
@@ -165,6 +170,7 @@ impl Stream {
             let Some((copy, pinned, chunk)) = in_flight.pop_front() else {
                 return Ok(());
             };
+            let copy = copy.ok_or_else(|| self.capture_misuse("it began during a download"))?;
             copy.wait(self.device.context(), Deadline::NEVER)?;
             destination[chunk.clone()].copy_from_slice(&pinned.read()?[..chunk.len()]);
         }
@@ -176,8 +182,8 @@ impl Stream {
         source: &View<'_>,
         destination: &View<'_>,
         observer: Option<&Observer>,
-    ) -> Result<SyncPoint> {
-        let uses = &mut [
+    ) -> Result<Option<SyncPoint>> {
+        let uses = &[
             source.use_as(Access::Read)?,
             destination.use_as(Access::Overwrite)?,
         ];

@@ -7,21 +7,23 @@
 //! its own stream, with everything else left out.
 
 mod registry;
+mod replay;
 mod uses;
 
 use std::num::NonZeroU64;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-use hsa::{Dispatch, Error, Result};
+use hsa::{Dispatch, Error, ErrorKind, Result};
 
 pub(crate) use self::registry::Streams;
-use self::uses::Locked;
+pub(crate) use self::replay::{Lane, Part};
+use self::uses::{Locked, TryLocked};
 pub(crate) use self::uses::{Tracker, Use, explain};
 use crate::order::{Dependencies, Dependency, Need, Point, StreamId};
 use crate::queue::{
-    Backoff, Binder, Blocker, Context, Deadline, Kernel, Launch, MAX_HELD_BACK, Observer,
-    Operation, Owner, QueuePool, Start, SyncPoint, Work, failure_count, hold_back,
+    Backoff, Blocker, Context, Deadline, Kernel, MAX_HELD_BACK, Observer, Operation, Owner,
+    QueuePool, Start, SyncPoint, Work, hold_back,
 };
 use crate::sync::{Mutex, Rank, may_wait};
 
@@ -29,6 +31,8 @@ use crate::sync::{Mutex, Rank, may_wait};
 #[repr(align(128))] // Threads on different streams must not share a cache line.
 pub(crate) struct Submitter {
     id: StreamId,
+    /// Its work goes into a graph, so whatever gets here cannot.
+    is_capturing: AtomicBool,
     state: Mutex<State>,
     context: Arc<Context>,
     pool: Arc<QueuePool>,
@@ -64,21 +68,6 @@ impl Submission<'_> {
             observer: None,
         }
     }
-
-    /// A kernel, whose arguments `encode` writes.
-    pub(crate) fn launch(
-        kernel: Kernel,
-        binder: Option<Arc<dyn Binder>>,
-        encode: impl FnOnce(&mut [u8]) -> Result<Dispatch>,
-    ) -> Result<Self> {
-        let mut arguments = vec![0; kernel.kernarg.0];
-        Ok(Self::new(Work::Launch(Launch {
-            packet: encode(&mut arguments)?,
-            kernel,
-            arguments,
-            binder,
-        })))
-    }
 }
 
 impl Submitter {
@@ -86,6 +75,7 @@ impl Submitter {
         static STREAMS: AtomicU64 = AtomicU64::new(0);
         Self {
             id: StreamId(NonZeroU64::MIN.saturating_add(STREAMS.fetch_add(1, Ordering::Relaxed))),
+            is_capturing: AtomicBool::new(false),
             state: Mutex::new(Rank::Stream, State::default()),
             context: pool.context().clone(),
             pool: pool.clone(),
@@ -102,6 +92,27 @@ impl Submitter {
         &self.context
     }
 
+    #[inline(always)]
+    pub(crate) fn is_capturing(&self) -> bool {
+        self.is_capturing.load(Ordering::Acquire)
+    }
+
+    /// Returns whether it was capturing before.
+    pub(crate) fn set_capturing(&self, is_capturing: bool) -> bool {
+        self.is_capturing.swap(is_capturing, Ordering::AcqRel)
+    }
+
+    /// Fails while the stream is capturing.
+    #[inline]
+    pub(crate) fn refuse_capture(&self, operation: &str) -> Result<()> {
+        if !self.is_capturing() {
+            return Ok(());
+        }
+        let reason = "the stream is capturing a graph, which cannot hold that";
+        let error = Error::new(ErrorKind::InvalidArgument, operation, reason);
+        Err(error.on(self.pool.agent()).remedy("end the capture first"))
+    }
+
     /// From now on, submitting never waits.
     pub(crate) fn never_wait(&self) {
         self.state.lock().never_waits = true;
@@ -116,20 +127,17 @@ impl Submitter {
     #[inline(always)]
     pub(crate) unsafe fn try_launch(
         &self,
-        uses: &mut [Use<'_>],
+        uses: &[Use<'_>],
         kernel: Kernel,
         owner: Option<&Owner>,
         encode: impl FnOnce(&mut [u8]) -> Option<Dispatch>,
     ) -> Option<SyncPoint> {
-        if !self.context.is_healthy() {
+        if !self.context.is_healthy() || self.is_capturing() {
             return None;
         }
         let mut state = self.state.lock();
         let tail = state.tail.as_mut()?;
-        let mut locked = Locked::try_all(uses)?;
-        if !locked.are_clear(self.id, failure_count()) {
-            return None;
-        }
+        let locked = TryLocked::if_clear(uses, self.id)?;
         // SAFETY: the caller answers for the kernel, and its memory is recorded as in use below.
         *tail = unsafe { tail.append(self.id, kernel, owner, self.context.epoch(), encode) }?;
         locked.commit(self.id, *tail);
@@ -147,18 +155,13 @@ impl Submitter {
     /// Running the work must be sound, provided that `uses` and its owners stay alive.
     pub(crate) unsafe fn submit(
         &self,
-        uses: &mut [Use<'_>],
+        uses: &[Use<'_>],
         submission: Submission<'_>,
     ) -> Result<SyncPoint> {
+        self.refuse_capture("submit work")?;
         let Submission { after, owners, .. } = submission;
         // Declared before any lock, since it may own a user's closure.
-        let mut operation = Operation {
-            stream: self.id,
-            previous: None,
-            after: Dependencies::new(),
-            work: submission.work,
-            observer: submission.observer.cloned(),
-        };
+        let mut operation = self.operation(submission);
         if matches!(operation.work, Work::Copy(_)) {
             self.context.check()?;
             self.context.start_threads()?;
@@ -203,9 +206,21 @@ impl Submitter {
                     hold_back(&self.pool, state.tail, operation, None, owners)
                 }
             };
-            locked.commit(self.id, point);
+            locked.commit(0..uses.len(), self.id, point);
             state.tail = Some(point);
             return Ok(point);
+        }
+    }
+
+    /// The operation for `submission`, which follows nothing yet.
+    #[inline]
+    fn operation(&self, submission: Submission<'_>) -> Operation {
+        Operation {
+            stream: self.id,
+            previous: None,
+            after: Dependencies::new(),
+            work: submission.work,
+            observer: submission.observer.cloned(),
         }
     }
 
@@ -216,12 +231,15 @@ impl Submitter {
             Work::Barrier | Work::Checkpoint | Work::Callback(_)
         ));
         // SAFETY: such work runs no device code.
-        unsafe { self.submit(&mut [], submission) }
+        unsafe { self.submit(&[], submission) }
     }
 
     /// Fails as [`submit`](Self::submit) would for an operation with these uses, and changes nothing.
-    pub(crate) fn check(&self, uses: &mut [Use<'_>]) -> Result<()> {
+    pub(crate) fn check(&self, uses: &[Use<'_>]) -> Result<()> {
         self.context.check()?;
+        if self.is_capturing() {
+            return Ok(());
+        }
         self.state.lock().check()?;
         let checked = Locked::all(uses).check(self.id, &mut Dependencies::new());
         checked.map_err(|error| error.on(self.pool.agent()))
@@ -252,6 +270,7 @@ impl Submitter {
     /// stream takes work again.
     pub(crate) fn synchronize(&self, deadline: Deadline) -> Result<()> {
         self.context.check()?;
+        self.refuse_capture("wait for a stream")?;
         let tail = self.tail();
         if let Some(tail) = tail {
             tail.wait_until_stopped(&self.context, deadline)?;

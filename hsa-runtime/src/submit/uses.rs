@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use hsa::{Error, ErrorKind, Result};
+use smallvec::SmallVec;
 
 use crate::order::{Access, Dependencies, Hazards, Refusal, StreamId};
 use crate::queue::{SyncPoint, failure_count};
@@ -16,14 +17,24 @@ pub(crate) struct Use<'a> {
     tracker: &'a Tracker,
     range: Range<usize>,
     access: Access,
-    /// No earlier use of the operation has the same tracker, so this one locks it.
-    is_first: bool,
+    /// How it counts when the operation is checked. A graph may read what it has itself
+    /// overwritten, and then needs nothing of the earlier contents.
+    checked_as: Option<Access>,
 }
 
 /// Uses whose trackers are all locked, so that no other operation comes between their check and
 /// their commit. Two uses may share a tracker, which is why these are not ordinary guards.
 pub(super) struct Locked<'u, 'a> {
     uses: &'u [Use<'a>],
+    trackers: SmallVec<[&'a Tracker; 8]>,
+    _held: Held,
+}
+
+/// Like [`Locked`], for a few uses and with no list.
+pub(super) struct TryLocked<'u, 'a> {
+    uses: &'u [Use<'a>],
+    /// A bit for each use that has locked its tracker.
+    lockers: u32,
     _held: Held,
 }
 
@@ -34,107 +45,143 @@ impl<'a> Use<'a> {
             tracker,
             range,
             access,
-            is_first: false,
+            checked_as: Some(access),
         }
     }
 
+    /// The same use, which is checked as this access, or not at all.
+    #[inline]
+    pub(crate) fn checked_as(self, checked_as: Option<Access>) -> Self {
+        Self { checked_as, ..self }
+    }
+
+    /// Calls `visit` with its tracker.
+    ///
+    /// # Safety
+    ///
+    /// The caller holds the tracker's lock.
     #[inline(always)]
-    fn address(&self) -> usize {
-        std::ptr::from_ref(self.tracker).addr()
+    unsafe fn with_hazards<T>(&self, visit: impl FnOnce(&mut Hazards<SyncPoint>) -> T) -> T {
+        // SAFETY: the lock is held, and the reference ends before the next begins.
+        visit(unsafe { &mut *self.tracker.unranked().data_ptr() })
+    }
+
+    /// # Safety
+    ///
+    /// The caller holds the tracker's lock.
+    #[inline(always)]
+    unsafe fn commit(&self, stream: StreamId, point: SyncPoint) {
+        // SAFETY: the caller makes the same promise.
+        unsafe {
+            self.with_hazards(
+                #[inline(always)]
+                |hazards| hazards.commit(stream, self.range.clone(), self.access, point),
+            )
+        }
     }
 }
 
 impl<'u, 'a> Locked<'u, 'a> {
     /// Locks them in the order of their addresses, which keeps two threads from a deadlock.
-    pub(super) fn all(uses: &'u mut [Use<'a>]) -> Self {
+    #[inline]
+    pub(super) fn all(uses: &'u [Use<'a>]) -> Self {
         let held = Held::new(Rank::Hazards);
-        uses.sort_unstable_by_key(Use::address);
-        let mut last = 0;
-        for used in &mut *uses {
-            used.is_first = std::mem::replace(&mut last, used.address()) != used.address();
-            if used.is_first {
-                std::mem::forget(used.tracker.unranked().lock());
-            }
+        let mut trackers = SmallVec::<[&Tracker; 8]>::new();
+        if !uses.is_empty() {
+            trackers.extend(uses.iter().map(|used| used.tracker));
+            trackers.sort_unstable_by_key(|tracker| std::ptr::from_ref(*tracker));
+            trackers.dedup_by_key(|tracker| std::ptr::from_ref(*tracker));
         }
-        Self { uses, _held: held }
-    }
-
-    /// Locks a few as they come, which is safe from deadlock because it gives up rather than wait.
-    #[inline(always)]
-    pub(super) fn try_all(uses: &'u mut [Use<'a>]) -> Option<Self> {
-        let held = Held::new(Rank::Hazards);
-        uses.iter_mut().for_each(|used| used.is_first = false);
-        for index in 0..uses.len() {
-            let address = uses[index].address();
-            if uses[..index].iter().all(|it| it.address() != address) {
-                let Some(guard) = uses[index].tracker.unranked().try_lock() else {
-                    // Only the uses that have locked so far are marked as first.
-                    drop(Self { uses, _held: held });
-                    return None;
-                };
-                std::mem::forget(guard);
-                uses[index].is_first = true;
-            }
+        for tracker in &trackers {
+            std::mem::forget(tracker.unranked().lock());
         }
-        Some(Self { uses, _held: held })
-    }
-
-    /// Calls `visit` with each use and its tracker, until it fails.
-    #[inline(always)]
-    fn try_each<E>(
-        &mut self,
-        mut visit: impl FnMut(&Use<'a>, &mut Hazards<SyncPoint>) -> Result<(), E>,
-    ) -> Result<(), E> {
-        for used in self.uses {
-            // SAFETY: this holds the tracker's lock, and the reference ends before the next begins.
-            visit(used, unsafe { &mut *used.tracker.unranked().data_ptr() })?;
+        Self {
+            uses,
+            trackers,
+            _held: held,
         }
-        Ok(())
-    }
-
-    /// Whether no use needs more than the order of `stream`.
-    #[inline(always)]
-    pub(super) fn are_clear(&mut self, stream: StreamId, failures: u64) -> bool {
-        let outcome = self.try_each(
-            #[inline(always)]
-            |used, hazards| {
-                let is_clear = hazards.is_clear(stream, used.access, failures);
-                if is_clear { Ok(()) } else { Err(()) }
-            },
-        );
-        outcome.is_ok()
     }
 
     /// Adds the work of other streams that the uses must follow.
+    #[inline]
     pub(super) fn check(
         &mut self,
         stream: StreamId,
         after: &mut Dependencies<SyncPoint>,
     ) -> Result<()> {
         let failures = failure_count();
-        self.try_each(|it, hazards| {
-            hazards.check(stream, it.range.clone(), it.access, failures, after)
-        })
-        .map_err(explain)
+        for used in self.uses {
+            if let Some(access) = used.checked_as {
+                let check = |it: &mut Hazards<SyncPoint>| {
+                    it.check(stream, used.range.clone(), access, failures, after)
+                };
+                // SAFETY: this holds the lock of every use's tracker.
+                unsafe { used.with_hazards(check) }.map_err(explain)?;
+            }
+        }
+        Ok(())
     }
 
-    #[inline(always)]
-    pub(super) fn commit(&mut self, stream: StreamId, point: SyncPoint) {
-        let Ok(()) = self.try_each::<std::convert::Infallible>(
-            #[inline(always)]
-            |used, hazards| {
-                hazards.commit(stream, used.range.clone(), used.access, point);
-                Ok(())
-            },
-        );
+    /// Records that the operation `point` makes the uses with these indices.
+    #[inline]
+    pub(super) fn commit(&mut self, indices: Range<usize>, stream: StreamId, point: SyncPoint) {
+        for used in &self.uses[indices] {
+            // SAFETY: this holds the lock of every use's tracker.
+            unsafe { used.commit(stream, point) };
+        }
     }
 }
 
 impl Drop for Locked<'_, '_> {
+    #[inline]
+    fn drop(&mut self) {
+        for tracker in &self.trackers {
+            // SAFETY: this locked the tracker, and its guard was forgotten.
+            unsafe { tracker.unranked().force_unlock() };
+        }
+    }
+}
+
+impl<'u, 'a> TryLocked<'u, 'a> {
+    /// Locks them as they come, which is safe from deadlock because it gives up rather than wait.
+    /// It also gives up unless they need nothing but the order of `stream`.
+    #[inline(always)]
+    pub(super) fn if_clear(uses: &'u [Use<'a>], stream: StreamId) -> Option<Self> {
+        debug_assert!(uses.len() <= u32::BITS as usize);
+        let failures = failure_count();
+        let mut locked = Self {
+            uses,
+            lockers: 0,
+            _held: Held::new(Rank::Hazards),
+        };
+        for (index, used) in uses.iter().enumerate() {
+            let is_same = |earlier: &Use<'_>| std::ptr::eq(earlier.tracker, used.tracker);
+            if !uses[..index].iter().any(is_same) {
+                std::mem::forget(used.tracker.unranked().try_lock()?);
+                locked.lockers |= 1 << index;
+            }
+            // SAFETY: this use or an earlier one has locked the tracker.
+            if !unsafe { used.with_hazards(|it| it.is_clear(stream, used.access, failures)) } {
+                return None;
+            }
+        }
+        Some(locked)
+    }
+
+    #[inline(always)]
+    pub(super) fn commit(self, stream: StreamId, point: SyncPoint) {
+        for used in self.uses {
+            // SAFETY: this holds the lock of every use's tracker.
+            unsafe { used.commit(stream, point) };
+        }
+    }
+}
+
+impl Drop for TryLocked<'_, '_> {
     #[inline(always)]
     fn drop(&mut self) {
-        for used in self.uses {
-            if used.is_first {
+        for (index, used) in self.uses.iter().enumerate() {
+            if self.lockers & 1 << index != 0 {
                 // SAFETY: this use locked the tracker, and its guard was forgotten.
                 unsafe { used.tracker.unranked().force_unlock() };
             }

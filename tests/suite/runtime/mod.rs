@@ -3,6 +3,7 @@
 mod addresses;
 mod allocator;
 mod blits;
+mod capture;
 mod containment;
 mod copies;
 mod devices;

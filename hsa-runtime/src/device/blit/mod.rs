@@ -6,6 +6,8 @@
 use hsa::{Dispatch, Executable, Result};
 
 use super::Device;
+use crate::order::Footprint;
+use crate::queue::{KERNARG_ALIGN, Kernel, Launch};
 
 /// `cargo xtask kernels blit` builds them from blit.cl. Generic targets need a newer code object
 /// version than old releases of ROCr can load, so they have a file of their own.
@@ -41,8 +43,8 @@ pub(crate) struct Blit {
 
 /// One launch of one of the kernels.
 pub(crate) struct BlitLaunch<F> {
-    pub(crate) object: u64,
-    pub(crate) kernarg_size: usize,
+    object: u64,
+    kernarg_size: usize,
     items: u32,
     write_arguments: F,
 }
@@ -56,6 +58,21 @@ pub(crate) struct Rect {
 }
 
 impl<F: Fn(&mut [u8])> BlitLaunch<F> {
+    #[inline(always)]
+    pub(crate) fn kernel(&self, footprint: Footprint) -> Kernel {
+        Kernel {
+            object: self.object,
+            kernarg: (self.kernarg_size, KERNARG_ALIGN),
+            footprint,
+        }
+    }
+
+    /// The launch, with an argument block of its own.
+    #[cold]
+    pub(crate) fn build(&self, footprint: Footprint) -> Result<Launch> {
+        Launch::new(self.kernel(footprint), None, |block| Ok(self.encode(block)))
+    }
+
     /// Fills the argument block, and returns the packet.
     #[inline(always)]
     pub(crate) fn encode(&self, block: &mut [u8]) -> Dispatch {
