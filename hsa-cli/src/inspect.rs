@@ -4,7 +4,9 @@ use std::io::{BufWriter, IsTerminal, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use hsa_object::{Access, Arg, ArgKind, Image, ImageKind, Kernel, KernelKind, TargetId, Variable};
+use hsa_object::{
+    Access, Arg, ArgKind, Image, ImageKind, Kernel, KernelKind, Occupancy, TargetId, Variable,
+};
 use serde_json::{Value, json};
 
 use crate::source_file::{self, CompileOptions, Input};
@@ -166,12 +168,34 @@ fn image_json(image: &Image<'_>, contents: &Contents) -> Value {
         "bundle": image.bundle(),
         "size": image.bytes().len(),
         "error": contents.error.as_ref().map(ToString::to_string),
-        "kernels": contents.kernels.iter().map(kernel_json).collect::<Value>(),
+        "kernels": contents.kernels.iter().map(|kernel| kernel_json(image, kernel)).collect::<Value>(),
         "variables": contents.variables.iter().map(variable).collect::<Value>(),
     })
 }
 
-fn kernel_json(kernel: &Kernel) -> Value {
+fn occupancy(image: &Image<'_>, kernel: &Kernel) -> Option<Occupancy> {
+    Occupancy::of(kernel, image.target()?)
+}
+
+fn kernel_json(image: &Image<'_>, kernel: &Kernel) -> Value {
+    let registers = kernel.registers().map(|registers| {
+        json!({
+            "vector": registers.vector,
+            "accumulation": registers.accumulation,
+            "scalar": registers.scalar,
+            "spilled_vector": registers.spilled_vector,
+            "spilled_scalar": registers.spilled_scalar,
+        })
+    });
+    let occupancy = occupancy(image, kernel).map(|occupancy| {
+        let size = occupancy.best_group_size();
+        json!({
+            "waves_per_simd": occupancy.waves_per_simd(),
+            "max_waves_per_simd": occupancy.max_waves_per_simd(),
+            "best_group_size": size,
+            "groups_per_compute_unit": occupancy.groups_per_compute_unit(size, 0),
+        })
+    });
     let args = kernel
         .args()
         .iter()
@@ -204,6 +228,8 @@ fn kernel_json(kernel: &Kernel) -> Value {
         "required_group_size": kernel.required_group_size(),
         "uniform_groups": kernel.uniform_groups(),
         "wave_size": kernel.wave_size(),
+        "registers": registers,
+        "occupancy": occupancy,
     })
 }
 
@@ -229,7 +255,7 @@ fn write_image(
         writeln!(out, "  cannot be read: {error}")?;
     }
     for kernel in &contents.kernels {
-        write_kernel(out, kernel)?;
+        write_kernel(out, image, kernel)?;
     }
     for variable in &contents.variables {
         let kind = if variable.is_writable() {
@@ -247,7 +273,36 @@ fn write_image(
     Ok(())
 }
 
-fn write_kernel(out: &mut impl Write, kernel: &Kernel) -> Result<()> {
+fn write_resources(out: &mut impl Write, image: &Image<'_>, kernel: &Kernel) -> Result<()> {
+    if let Some(used) = kernel.registers() {
+        write!(out, "    {} VGPRs", used.vector)?;
+        if used.accumulation != 0 {
+            write!(out, " with {} AGPRs", used.accumulation)?;
+        }
+        let (vector, scalar) = (used.spilled_vector, used.spilled_scalar);
+        match (vector, scalar) {
+            (0, 0) => writeln!(out, ", {} SGPRs, no spills", used.scalar)?,
+            _ => writeln!(
+                out,
+                ", {} SGPRs, spills {vector} VGPRs and {scalar} SGPRs",
+                used.scalar
+            )?,
+        }
+    }
+    if let Some(occupancy) = occupancy(image, kernel) {
+        let size = occupancy.best_group_size();
+        writeln!(
+            out,
+            "    occupancy {} of {} waves a SIMD by registers, {} x {size} work-items a CU",
+            occupancy.waves_per_simd(),
+            occupancy.max_waves_per_simd(),
+            occupancy.groups_per_compute_unit(size, 0),
+        )?;
+    }
+    Ok(())
+}
+
+fn write_kernel(out: &mut impl Write, image: &Image<'_>, kernel: &Kernel) -> Result<()> {
     writeln!(out, "  kernel {}", printable(kernel.demangled_name()))?;
     if kernel.demangled_name() != kernel.name() {
         writeln!(out, "    symbol {}", printable(kernel.name()))?;
@@ -274,6 +329,7 @@ fn write_kernel(out: &mut impl Write, kernel: &Kernel) -> Result<()> {
             ""
         },
     )?;
+    write_resources(out, image, kernel)?;
     for (index, arg) in kernel.args().iter().enumerate() {
         let name = kernel.arg_types()[index].name();
         let source = [

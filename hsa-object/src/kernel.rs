@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use cpp_demangle::DemangleOptions;
 
 use crate::names::{demangle, split_outside_brackets};
-use crate::{Arg, ArgType, Error, HiddenArg, Result};
+use crate::{Arg, ArgType, Error, HiddenArg, Registers, Result};
 
 /// The largest workgroup of any AMD GPU.
 pub(crate) const MAX_GROUP_SIZE: u32 = 1024;
@@ -45,6 +45,9 @@ pub struct Kernel {
     pub(crate) required_group_size: Option<[u32; 3]>,
     pub(crate) uniform_groups: bool,
     pub(crate) uses_dynamic_stack: bool,
+    /// Whether a group may spread over both compute units of a workgroup processor.
+    pub(crate) wgp_mode: bool,
+    pub(crate) registers: Option<Registers>,
     pub(crate) arg_types: OnceLock<Vec<ArgType>>,
     pub(crate) unknown_hidden_arg: Option<String>,
     pub(crate) printf_formats: Arc<[String]>,
@@ -74,6 +77,8 @@ impl Kernel {
             required_group_size: None,
             uniform_groups: false,
             uses_dynamic_stack: false,
+            wgp_mode: false,
+            registers: None,
             arg_types: OnceLock::new(),
             unknown_hidden_arg: None,
             printf_formats: Arc::default(),
@@ -224,5 +229,10 @@ impl Kernel {
     /// Whether it recurses or calls through pointers, so that the launch must size its stack.
     pub fn uses_dynamic_stack(&self) -> bool {
         self.uses_dynamic_stack
+    }
+
+    /// The registers that it uses, if it has metadata. They decide its [`Occupancy`](crate::Occupancy).
+    pub fn registers(&self) -> Option<Registers> {
+        self.registers
     }
 }

@@ -32,6 +32,29 @@ fn a_kernel_is_listed_as_its_source_declares_it() {
     );
 }
 
+/// A SIMD of gfx90a has 512 VGPRs for each lane, handed out in blocks of 8, and a CU has four SIMDs.
+#[test]
+fn registers_and_occupancy_are_shown() {
+    let desk = without_a_runtime();
+    let listing = desk.hsa("inspect kernels/occupancy.ccob --json").json();
+    let find = |list: &serde_json::Value, key: &str, value: &str| {
+        let mut items = list.as_array().unwrap().iter();
+        items.find(|item| item[key] == value).unwrap().clone()
+    };
+    let image = find(&listing["images"], "target", "gfx90a");
+    let kernel = find(&image["kernels"], "name", "vgprs_129");
+    assert_eq!(kernel["registers"]["vector"], 129);
+    assert_eq!(
+        kernel["occupancy"],
+        json!({ "waves_per_simd": 3, "max_waves_per_simd": 8, "best_group_size": 256, "groups_per_compute_unit": 3 })
+    );
+    let text = desk.hsa("inspect kernels/occupancy.ccob").succeeds().stdout;
+    assert!(
+        text.contains("129 VGPRs") && text.contains("3 of 8 waves"),
+        "{text}"
+    );
+}
+
 #[test]
 fn containers_are_known_by_content() {
     let desk = without_a_runtime();

@@ -15,8 +15,8 @@ use super::notes;
 use crate::error::require;
 use crate::kernel::MAX_GROUP_SIZE;
 use crate::{
-    Access, Arg, ArgKind, Error, HiddenArg, HiddenKind, Kernel, KernelKind, Result, TargetId,
-    limits,
+    Access, Arg, ArgKind, Error, HiddenArg, HiddenKind, Kernel, KernelKind, Registers, Result,
+    TargetId, limits,
 };
 
 const MAX_ALIGNMENT: u32 = 1 << 16;
@@ -112,6 +112,18 @@ struct KernelEntry {
     uniform_groups: Number,
     #[serde(rename = ".uses_dynamic_stack", default)]
     uses_dynamic_stack: Number,
+    #[serde(rename = ".workgroup_processor_mode", default)]
+    wgp_mode: Number,
+    #[serde(rename = ".vgpr_count")]
+    vgprs: Option<Number>,
+    #[serde(rename = ".agpr_count", default)]
+    agprs: Number,
+    #[serde(rename = ".sgpr_count", default)]
+    sgprs: Number,
+    #[serde(rename = ".vgpr_spill_count", default)]
+    spilled_vgprs: Number,
+    #[serde(rename = ".sgpr_spill_count", default)]
+    spilled_sgprs: Number,
 }
 
 #[derive(Deserialize)]
@@ -158,6 +170,14 @@ impl KernelEntry {
             required_group_size,
             uniform_groups: self.uniform_groups.0 != 0,
             uses_dynamic_stack: self.uses_dynamic_stack.0 != 0,
+            wgp_mode: self.wgp_mode.0 != 0,
+            registers: self.vgprs.map(|vgprs| Registers {
+                vector: vgprs.0,
+                accumulation: self.agprs.0,
+                scalar: self.sgprs.0,
+                spilled_vector: self.spilled_vgprs.0,
+                spilled_scalar: self.spilled_sgprs.0,
+            }),
             ..Kernel::new(self.name.0, self.symbol.0)
         };
         let (size, align) = (self.kernarg_size.0, self.kernarg_align.0);

@@ -4,6 +4,7 @@ mod arguments;
 mod grid;
 mod hidden;
 mod image;
+mod occupancy;
 mod params;
 mod plan;
 mod signature;

@@ -146,6 +146,11 @@ impl Plan {
         plan.with_lds(0)?.with_stack(stack)
     }
 
+    /// Per group, static and dynamic.
+    pub(super) fn lds(&self) -> u32 {
+        self.lds
+    }
+
     pub(super) fn with_lds(self, dynamic: usize) -> Result<Self> {
         let lds = self
             .entry

@@ -2,6 +2,7 @@
 
 mod faults;
 mod masks;
+mod occupancy;
 
 use std::ffi::{CStr, c_void};
 
