@@ -78,23 +78,35 @@ impl Allocation {
     /// `hsa_amd_memory_pool_allocate` gave `address` for at least `len` bytes of `pool`. Nothing
     /// else frees it, or uses it except as the methods here allow.
     pub unsafe fn from_raw(pool: &MemoryPool, address: u64, len: usize) -> Result<Self> {
-        let info = pool.owner().runtime().pointer_info(address)?;
-        let allowed = info
-            .iter()
-            .flat_map(|info| info.accessible())
-            .filter(|agent| agent.is_gpu());
         Ok(Self::adopt(
             pool,
             address,
             len,
-            allowed.map(Agent::raw).collect(),
+            gpus_with_access(pool, address)?,
         ))
+    }
+
+    /// A handle to memory that belongs to someone else, such as HIP. Dropping or closing it frees
+    /// nothing.
+    ///
+    /// # Safety
+    ///
+    /// The `len` bytes at `address` are the start of a block of `pool`, which stays allocated for as long
+    /// as the result lives. Until then nothing else changes who may reach the block, or uses those
+    /// bytes except as the methods here allow.
+    pub unsafe fn borrow_raw(pool: &MemoryPool, address: u64, len: usize) -> Result<Self> {
+        Ok(Self {
+            pool: pool.clone(),
+            address,
+            len,
+            allowed: Mutex::new(gpus_with_access(pool, address)?),
+            owned: false,
+        })
     }
 
     /// Gives up the block without freeing it, and returns its address.
     pub fn into_raw(mut self) -> u64 {
-        self.owned = false;
-        if !health::is_forked() {
+        if std::mem::take(&mut self.owned) && !health::is_forked() {
             self.pool
                 .owner()
                 .runtime()
@@ -237,6 +249,15 @@ impl Drop for Allocation {
     fn drop(&mut self) {
         _ = self.release();
     }
+}
+
+fn gpus_with_access(pool: &MemoryPool, address: u64) -> Result<Vec<hsa_agent_t>> {
+    let info = pool.owner().runtime().pointer_info(address)?;
+    let agents = info.iter().flat_map(|info| info.accessible());
+    Ok(agents
+        .filter(|agent| agent.is_gpu())
+        .map(Agent::raw)
+        .collect())
 }
 
 fn out_of_memory(failure: Failure, operation: String) -> Error {

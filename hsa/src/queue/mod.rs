@@ -100,7 +100,7 @@ impl Queue {
         }
     }
 
-    /// Takes over a queue. To borrow one, end with [`into_raw`](Self::into_raw).
+    /// Takes over a queue. To leave it with its owner, use [`borrow_raw`](Self::borrow_raw).
     ///
     /// Its errors still go to the callback that it was created with, not to [`error`](Self::error).
     ///
@@ -111,6 +111,22 @@ impl Queue {
         // SAFETY: the caller vouches for the queue.
         let hardware = unsafe { HardwareQueue::from_raw(gpu.runtime().api(), raw) };
         Self::assemble(gpu, hardware, Watch::new(gpu), None)
+    }
+
+    /// A handle for submitting to a queue that belongs to someone else. Dropping or closing it
+    /// waits for nothing and releases nothing, and it cannot [stop](Self::stop) the queue.
+    ///
+    /// The queue's errors go to its owner, not to [`error`](Self::error), so wait with a timeout.
+    ///
+    /// # Safety
+    ///
+    /// `raw` is a queue of `gpu` in this process, and stays live and active for as long as the
+    /// result does. Its owner follows HSA's rules for many producers.
+    pub unsafe fn borrow_raw(gpu: &Agent, raw: *mut hsa_queue_t) -> Self {
+        // SAFETY: the queue is live, and is never destroyed from here.
+        let mut queue = unsafe { Self::from_raw(gpu, raw) };
+        queue.owned = false;
+        queue
     }
 
     /// Gives up the queue without waiting for it or releasing it.
@@ -310,6 +326,10 @@ impl Queue {
     /// stay as they are, its scratch is given back, and later submissions fail.
     #[doc(alias = "hsa_queue_inactivate")]
     pub fn stop(&self) -> Result<()> {
+        if !self.owned {
+            let error = Error::new(ErrorKind::InvalidArgument, "stop a queue", "it is borrowed");
+            return Err(error.on(&self.gpu).remedy("have its owner stop it"));
+        }
         self.stop_and_settle().map(|_| ())
     }
 

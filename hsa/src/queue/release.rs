@@ -131,7 +131,7 @@ impl Queue {
                 &done,
                 Some(deadline.saturating_duration_since(Instant::now())),
             );
-            if waited.is_err() && (health::check().is_err() || self.stop().is_err()) {
+            if waited.is_err() && (health::check().is_err() || self.stop_and_settle().is_err()) {
                 runtime.keep(
                     done,
                     "a queue that could not be stopped may still complete it",

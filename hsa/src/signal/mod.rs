@@ -76,7 +76,7 @@ impl Signal {
         }
     }
 
-    /// Takes over a signal. To borrow one, end with [`into_raw`](Self::into_raw).
+    /// Takes over a signal. To leave it with its owner, use [`borrow_raw`](Self::borrow_raw).
     ///
     /// # Safety
     ///
@@ -89,6 +89,20 @@ impl Signal {
             has_handlers: AtomicBool::new(false),
             owned: true,
         }
+    }
+
+    /// A handle to a signal that belongs to someone else. Dropping or closing it destroys nothing,
+    /// and its [callbacks](Self::when_below) stay until the signal falls.
+    ///
+    /// # Safety
+    ///
+    /// `raw` is a signal and not a doorbell, and stays live for as long as the result does. Its
+    /// owner allows whatever is stored through the result.
+    pub unsafe fn borrow_raw(runtime: &Runtime, raw: hsa_signal_t) -> Self {
+        // SAFETY: the signal is live, and is never destroyed from here.
+        let mut signal = unsafe { Self::from_raw(runtime, raw) };
+        signal.owned = false;
+        signal
     }
 
     /// Gives up the signal without destroying it.

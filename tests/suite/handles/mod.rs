@@ -1,6 +1,7 @@
 //! The `hsa` crate on its own.
 
 mod agents;
+mod borrowed;
 mod copies;
 mod executables;
 mod faults;
