@@ -46,6 +46,14 @@ impl Packet {
         let words: &[u32; 16] = bytemuck::cast_ref(&self.0);
         (words[0], &words[1..])
     }
+
+    /// Whether it is a dispatch with a private segment.
+    pub(crate) fn needs_scratch(&self) -> bool {
+        const WORD: usize =
+            std::mem::offset_of!(hsa_kernel_dispatch_packet_t, private_segment_size) / 4;
+        let (header, body) = self.split();
+        header & 0xff == HSA_PACKET_TYPE_KERNEL_DISPATCH && body[WORD - 1] != 0
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

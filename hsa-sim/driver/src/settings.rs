@@ -22,6 +22,8 @@ pub struct Settings {
     pub large_bar: bool,
     /// Whether the firmware reports queue errors as exceptions, rather than by legacy code.
     pub queue_exceptions: bool,
+    /// Whether PCIe links pass atomics on.
+    pub pcie_atomics: bool,
     pub failure: Option<Plan>,
 }
 
@@ -64,6 +66,7 @@ impl Settings {
             svm: read("HSA_RS_SIM_SVM", boolean)?.unwrap_or(false),
             large_bar,
             queue_exceptions: read("HSA_RS_SIM_QUEUE_EXCEPTIONS", boolean)?.unwrap_or(true),
+            pcie_atomics: read("HSA_RS_SIM_PCIE_ATOMICS", boolean)?.unwrap_or(true),
             failure: read("HSA_RS_SIM_FAIL_IOCTL", str::parse)?,
         })
     }

@@ -25,8 +25,8 @@ const FREE_SOMETHING: &str =
 pub(crate) struct QueueHistory {
     any_created: AtomicBool,
     first_crashed: AtomicBool,
-    /// The bytes of scratch that stopped queues hold for good.
-    pub(super) stranded_scratch: Arc<AtomicU64>,
+    /// How many stopped queues may hold scratch for good.
+    pub(super) with_stranded_scratch: Arc<AtomicU64>,
 }
 
 /// Creates a queue of `size` packets, which must be valid for `gpu`, that reports to `watch`.

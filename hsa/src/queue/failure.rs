@@ -1,6 +1,6 @@
 //! Turns ROCr's report of a queue error into an [`Error`]. Without a callback ROCr aborts.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use hsa_sys::*;
@@ -15,7 +15,9 @@ pub(super) struct Watch {
     api: &'static Api,
     device: String,
     node: u32,
-    stranded_scratch: Arc<AtomicU64>,
+    with_stranded_scratch: Arc<AtomicU64>,
+    /// Whether any dispatch has asked for scratch. Only kept up under a profiler.
+    pub(super) has_used_scratch: AtomicBool,
     error: OnceLock<Error>,
     listener: Mutex<Option<Listener>>,
 }
@@ -26,7 +28,8 @@ impl Watch {
             api: gpu.runtime().api(),
             device: gpu.to_string(),
             node: gpu.node(),
-            stranded_scratch: gpu.data().queues.stranded_scratch.clone(),
+            with_stranded_scratch: gpu.data().queues.with_stranded_scratch.clone(),
+            has_used_scratch: AtomicBool::new(false),
             error: OnceLock::new(),
             listener: Mutex::new(None),
         })
@@ -94,14 +97,14 @@ impl Watch {
         let operation = format!("grow scratch (node {node}, {need}{held} bytes held)");
         let reason = format!("there is no room for it: {}", ffi::quote(self.api, status));
         let error = Error::new(ErrorKind::ScratchExhausted, operation, reason);
-        match self.stranded_scratch.load(Ordering::Relaxed) {
+        match self.with_stranded_scratch.load(Ordering::Relaxed) {
             0 => error.remedy("free device memory, or give the kernel a smaller stack"),
-            bytes => error
+            queues => error
                 .note(format_args!(
-                    "queues that failed earlier hold {bytes} bytes of scratch, which this ROCr \
-                     cannot take back on a driver before Linux 6.5"
+                    "queues that failed earlier hold scratch ({queues} of them), which this ROCr \
+                     cannot take back under a profiler or on a driver before Linux 6.5"
                 ))
-                .remedy("start the program again, or use a newer amdgpu driver"),
+                .remedy("start the program again, without a profiler or with a newer driver"),
         }
     }
 }

@@ -58,10 +58,11 @@ pub struct Queue {
     cursor: Mutex<Cursor>,
     /// The driver gives a stopped queue's doorbell to another queue, so it must not be rung.
     stopped: AtomicBool,
-    /// Whether it is running and its ring is in host memory, so that one test of a flag is all that
-    /// the usual submission needs.
+    /// Whether it is running, with its ring in host memory and no profiler, so that one test of a
+    /// flag is all that the usual submission needs.
     is_plain: AtomicBool,
     ring_is_in_vram: bool,
+    is_intercepted: bool,
     watch: Arc<Watch>,
     gpu: Agent,
     /// `None` for a queue made elsewhere, which does not report to `watch` and is never reused.
@@ -83,14 +84,15 @@ impl Queue {
         watch: Arc<Watch>,
         shape: Option<Shape>,
     ) -> Self {
-        let write = hardware.write_index();
+        let (write, is_intercepted) = (hardware.write_index(), hardware.is_intercepted());
         let ring_is_in_vram =
             settings::verbatim(settings::RINGS_IN_VRAM).is_some_and(|it| it == "1");
         Self {
             hardware,
             cursor: Mutex::new(Cursor { write, limit: 0 }),
-            is_plain: AtomicBool::new(!ring_is_in_vram),
+            is_plain: AtomicBool::new(!ring_is_in_vram && !is_intercepted),
             ring_is_in_vram,
+            is_intercepted,
             stopped: AtomicBool::new(false),
             watch,
             gpu: gpu.clone(),
@@ -165,7 +167,8 @@ impl Queue {
     }
 
     /// The index of the first packet that still holds its slot. Earlier ones have been launched,
-    /// but need not have completed. A reused queue does not start at 0.
+    /// but need not have completed, and under a profiler they have only been passed on. A reused
+    /// queue does not start at 0.
     #[inline]
     #[doc(alias = "hsa_queue_load_read_index_scacquire")]
     pub fn read_index(&self) -> u64 {
@@ -177,7 +180,7 @@ impl Queue {
     }
 
     /// The bytes of scratch that ROCr has given it, if any. A new queue has none: scratch comes
-    /// with the first dispatch that needs it, and goes when the queue is stopped.
+    /// with the first dispatch that needs it, and goes when the queue is stopped. A profiler hides it.
     pub fn scratch_bytes(&self) -> Option<usize> {
         (!health::is_forked())
             .then(|| self.hardware.scratch_bytes() as usize)
@@ -252,6 +255,9 @@ impl Queue {
     ///
     /// As for [`submit`](Self::submit).
     unsafe fn try_submit_at(&self, cursor: &mut Cursor, packets: &[Packet]) -> Option<u64> {
+        if self.is_intercepted && packets.iter().any(Packet::needs_scratch) {
+            self.watch.has_used_scratch.store(true, Ordering::Relaxed);
+        }
         // SAFETY: the caller vouches for the packets.
         unsafe {
             if self.ring_is_in_vram {

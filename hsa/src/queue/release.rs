@@ -95,7 +95,7 @@ impl Queue {
         let (runtime, ring) = (self.gpu.runtime(), self.hardware.ring_address());
         let is_unused = runtime.release().ignores_abandoned_rings()
             && handler != Handler::Busy
-            && !self.hardware.is_intercepted();
+            && !self.is_intercepted;
         let is_block = |info: hsa_amd_pointer_info_t| {
             info.type_ == HSA_EXT_POINTER_TYPE_HSA && info.agentBaseAddress.addr() as u64 == ring
         };

@@ -34,10 +34,8 @@ impl Queue {
     /// The queue is inactive, and the caller keeps other threads from doing this too.
     pub(super) fn return_scratch(&self) -> Handler {
         let handler = self.settled_handler();
-        // A profiler's queue is a copy, which never shows the scratch of the real one.
         let can_ask = self.hardware.holds_scratch()
-            || self.hardware.is_intercepted()
-                && self.gpu.runtime().release().can_release_absent_scratch();
+            || self.may_hide_scratch() && self.gpu.runtime().release().can_release_absent_scratch();
         if handler != Handler::Idle || !can_ask {
             return handler;
         }
@@ -53,13 +51,17 @@ impl Queue {
         if has_run_out {
             return false;
         }
-        if self.hardware.is_intercepted() {
-            let release = self.gpu.runtime().release();
-            return handler != Handler::Idle || !release.can_release_absent_scratch();
-        }
-        let stranded = &self.gpu.data().queues.stranded_scratch;
-        stranded.fetch_add(self.hardware.scratch_bytes().into(), Relaxed);
-        self.hardware.holds_scratch()
+        let was_asked =
+            handler == Handler::Idle && self.gpu.runtime().release().can_release_absent_scratch();
+        let may_hold = self.hardware.holds_scratch() || self.may_hide_scratch() && !was_asked;
+        let stranded = &self.gpu.data().queues.with_stranded_scratch;
+        stranded.fetch_add(may_hold.into(), Relaxed);
+        may_hold
+    }
+
+    /// A profiler's queue is a copy, which never shows the scratch of the real one.
+    fn may_hide_scratch(&self) -> bool {
+        self.watch.has_used_scratch.load(Relaxed)
     }
 
     /// Polls, because sleeping on this signal would take the event thread's wake-up.

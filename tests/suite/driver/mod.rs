@@ -6,6 +6,7 @@
 mod chips;
 mod controls;
 mod costs;
+mod limits;
 mod machines;
 mod no_peers;
 mod refusals;

@@ -64,11 +64,6 @@ fn trap_on_a_new_queue(trap: &RawLaunch) {
     queue.close().unwrap();
 }
 
-/// A profiler hides a queue's scratch, and ROCr 7 crashes if asked for scratch that is not there.
-fn hides_scratch() -> bool {
-    std::env::var_os("HSA_TOOLS_LIB").is_some() && runtime().release() >= Release::V7
-}
-
 fn resident_kib() -> u64 {
     let status = std::fs::read_to_string("/proc/self/status").unwrap();
     let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"));
@@ -79,11 +74,6 @@ fn traps_cost_no_memory(traps: u64) {
     isolated(&[("HSA_RS_SIM_VRAM", "8G")], || {
         let trap = with_large_stack("trap");
         trap_on_a_new_queue(&trap);
-        if hides_scratch() {
-            let error = trap.run(&Queue::builder(&gpu(0)).build().unwrap());
-            assert_error(error, ErrorKind::Trap, &[]);
-            return;
-        }
         let before = resident_kib();
         for _ in 0..traps {
             trap_on_a_new_queue(&trap);

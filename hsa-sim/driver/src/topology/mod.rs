@@ -193,6 +193,7 @@ impl Topology {
 
     fn link(&self, from: usize, index: usize) -> Option<Properties> {
         const ENABLED: u64 = 1;
+        const NO_ATOMICS: u64 = 1 << 2 | 1 << 3;
         let source = self.node(from)?;
         let (to, target) = self.neighbours(source).nth(index)?;
         let xgmi = match (source, target) {
@@ -218,7 +219,14 @@ impl Topology {
             ("min_bandwidth", link.bandwidth[0]),
             ("max_bandwidth", link.bandwidth[1]),
             ("recommended_sdma_engine_id_mask", engines),
-            ("flags", ENABLED),
+            (
+                "flags",
+                if xgmi || self.settings.pcie_atomics {
+                    ENABLED
+                } else {
+                    ENABLED | NO_ATOMICS
+                },
+            ),
         ])
     }
 }
