@@ -11,6 +11,20 @@ use crate::with_rocr::Environment;
 /// The test programs in `tests/` and `tests/generated/` that need no compiler.
 const TARGETS: [&str; 2] = ["suite", "launch"];
 
+/// Tests of what a profiler's queue hides from the program.
+const NOT_WHEN_INTERCEPTED: [&str; 7] = [
+    // The hardware never sees these packets, or this ring.
+    "simulator::ring::",
+    "a_bad_packet_is_an_error",
+    // The read index says what was passed on, not what was launched.
+    "arguments_must_stay_until_completion",
+    "a_full_ring_takes_all_of_a_batch_or_nothing",
+    // The scratch is the real queue's.
+    "scratch_comes_with_the_first_kernel_that_needs_it",
+    "scratch_that_cannot_grow_ends_only_its_queue",
+    "traps_give_their_scratch_and_rings_back",
+];
+
 #[derive(clap::Args)]
 pub struct Args {
     /// The release of ROCr; all of them if left out
@@ -75,8 +89,9 @@ fn run_intercepted(test_arguments: &[OsString]) -> Result<()> {
     let environment = Environment::new(Rocr::V7_2_4, false)?
         .with_variable("HSA_TOOLS_LIB", tool)
         .with_variable("INTERCEPT_MARKER", &marker);
+    let skips = NOT_WHEN_INTERCEPTED.map(|name| OsString::from(format!("--skip={name}")));
     ensure!(
-        passes(&environment, test_arguments)?,
+        passes(&environment, &[&skips, test_arguments].concat())?,
         "tests failed with their queues intercepted"
     );
     ensure!(marker.exists(), "the tool intercepted no queue");
