@@ -101,7 +101,7 @@ fn examine(findings: &mut Findings) -> Result<()> {
     for index in 0..count.max(1) {
         match try_device(index) {
             Ok(finding) => findings.good(finding)?,
-            Err(error) => findings.bad(error)?,
+            Err(error) => findings.bad(crate::terminal::explain(&error))?,
         }
     }
     Ok(())

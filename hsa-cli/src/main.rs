@@ -79,7 +79,7 @@ fn main() -> ExitCode {
         Err(Err(error)) => {
             let report = error.downcast_ref().and_then(hsa::Error::report);
             let report = report.map_or(String::new(), |report| format!("\n{report}"));
-            terminal::note(format_args!("error: {error:#}{report}"));
+            terminal::note(format_args!("error: {}{report}", terminal::explain(&error)));
             ExitCode::FAILURE
         }
     }

@@ -36,6 +36,15 @@ pub fn note(line: impl Display) {
     let _ = io::stderr().write_all(format!("hsa: {line}\n").as_bytes());
 }
 
+/// An error and its causes, each once: the library's own messages already quote their sources.
+pub fn explain(error: &anyhow::Error) -> String {
+    let ours = error.chain().position(|it| it.is::<hsa::Error>());
+    let causes = error
+        .chain()
+        .take(ours.map_or(usize::MAX, |index| index + 1));
+    Vec::from_iter(causes.map(ToString::to_string)).join(": ")
+}
+
 pub fn print_json(value: &serde_json::Value) -> io::Result<()> {
     writeln!(Stdout, "{value:#}")
 }

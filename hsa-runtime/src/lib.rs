@@ -63,9 +63,13 @@ pub use hsa::{self, Backend, Error, ErrorKind, Result};
 pub use hsa_object;
 pub use kernel::{
     Arg, Args, Arguments, Bool, Extent, Grid, Groups, In, InOut, InOutSlice, InSlice, Items,
-    Kernel, Local, Out, OutSlice, Param, Reinterpret, SafeKernel, Signature, Untyped,
+    Kernel, Local, Out, OutSlice, Param, RawArguments, Reinterpret, SafeKernel, Signature, Tracked,
+    Untyped,
 };
-pub use memory::{Buffer, DevicePtr, HostBuffer, ReadGuard, Slice, SliceMut, WriteGuard};
+pub use memory::{
+    AddressMap, AsSlice, AsSliceMut, Buffer, DevicePtr, HasElements, HostBuffer, Ptr, ReadGuard,
+    SharedSlice, Slice, SliceMut, WriteGuard,
+};
 pub use module::Module;
 pub use queue::ExternalSignal;
 pub use settings::Settings;

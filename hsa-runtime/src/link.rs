@@ -43,7 +43,7 @@ fn explain(error: hsa_clang::Error) -> Error {
     };
     let text = error.to_string();
     let one_line: Vec<_> = text.lines().map(str::trim).collect();
-    let error = Error::new(kind, OPERATION, one_line.join(" | "));
+    let error = Error::new(kind, OPERATION, one_line.join(" | ")).with_source(error);
     match kind {
         ErrorKind::Unsupported => {
             error.remedy("or link it beforehand with `clang --target=amdgcn-amd-amdhsa -mcpu=GPU`")

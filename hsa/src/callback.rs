@@ -37,7 +37,9 @@ impl Worker {
                 .name(THREAD_NAME.into())
                 .spawn(move || receiver.into_iter().for_each(finish))
                 .map(|_| sender)
-                .map_err(|error| Error::new(ErrorKind::OutOfResources, "start a thread", error))
+                .map_err(|error| {
+                    Error::caused_by(ErrorKind::OutOfResources, "start a thread", error)
+                })
         };
         SENDER.get_or_try_init(start).map(Self)
     }

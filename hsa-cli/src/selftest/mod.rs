@@ -50,7 +50,7 @@ impl Selftest {
             let (status, detail) = match verdict {
                 Verdict::Passed => ("ok", None),
                 Verdict::Skipped(reason) => ("skipped", Some(reason.to_string())),
-                Verdict::Failed(error) => ("failed", Some(format!("{error:#}"))),
+                Verdict::Failed(error) => ("failed", Some(crate::terminal::explain(error))),
             };
             let seconds = time.as_secs_f64();
             lines.push(

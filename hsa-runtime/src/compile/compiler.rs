@@ -96,7 +96,7 @@ impl Compiler {
             hsa_clang::Error::Failed(diagnostics) => source
                 .error(ErrorKind::Compilation, "the compiler reports errors")
                 .with_diagnostics(diagnostics),
-            hsa_clang::Error::Io(_) => source.error(ErrorKind::Io, error),
+            hsa_clang::Error::Io(_) => source.error(ErrorKind::Io, &error).with_source(error),
         })
     }
 

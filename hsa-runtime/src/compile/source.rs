@@ -67,7 +67,7 @@ impl Source {
         })?;
         let (text, absolute) = fs::read(path)
             .and_then(|text| Ok((text, std::path::absolute(path)?)))
-            .map_err(|error| refuse(ErrorKind::Io, &error))?;
+            .map_err(|error| refuse(ErrorKind::Io, &error).with_source(error))?;
         Ok(Self {
             file: Some(absolute),
             ..Self::new(language, &path.to_string_lossy(), text)

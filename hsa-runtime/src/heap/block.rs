@@ -1,6 +1,7 @@
 //! A range of memory that GPUs can reach.
 
 use std::any::Any;
+use std::ops::Range;
 use std::panic::Location;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -8,8 +9,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use hsa::{Agent, Allocation, Error, ErrorKind, Result};
 use smallvec::SmallVec;
 
-use crate::order::{Hazards, Point, Refusal, StreamId};
-use crate::queue::{Context, Deadline, SyncPoint};
+use crate::order::{Access, Dependencies, Hazards, Point, Refusal, StreamId};
+use crate::queue::{Context, Deadline, SyncPoint, failure_count};
 use crate::submit::{Tracker, explain};
 use crate::sync::{Guard, Mutex, Rank};
 
@@ -146,6 +147,26 @@ impl Block {
     /// Waits for all work on the block. Fails if failed work wrote it.
     pub(crate) fn synchronize(&self, context: &Context) -> Result<()> {
         check_written(&mut *self.when_quiet(context, false)?)
+    }
+
+    /// Like [`synchronize`](Self::synchronize) for the work so far on a range that is not empty.
+    pub(crate) fn synchronize_range(&self, range: Range<usize>, context: &Context) -> Result<()> {
+        let check = |access| {
+            let (stream, mut after) = (StreamId::UNKNOWN, Dependencies::new());
+            let mut hazards = self.tracker.lock();
+            let checked = hazards.check(stream, range.clone(), access, failure_count(), &mut after);
+            checked.map(|()| Vec::from_iter(after.iter().map(|it| it.point)))
+        };
+        // The work on the range is what a write to it would have to follow.
+        let Ok(work) = check(Access::Overwrite) else {
+            // It is a constant or the host has borrowed it, so there can only be reads.
+            return self.synchronize(context);
+        };
+        context.wait_for_all(&work, Deadline::NEVER)?;
+        match check(Access::Read) {
+            Err(failed @ Refusal::Failed(_)) => Err(explain(failed)),
+            _ => Ok(()),
+        }
     }
 
     /// Waits for work that writes it, and keeps such work away until [`Self::return_from_host`].

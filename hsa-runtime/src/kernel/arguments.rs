@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use super::params::{Shape, Shapes};
 use super::types::Typed;
 use super::visit::{Sink, Visit};
-use super::{Local, signature};
+use super::{Local, raw, signature};
 use crate::memory::{DevicePtr, Slice, SliceMut, View};
 use crate::order::Access;
 
@@ -45,7 +45,10 @@ pub struct Arguments<'a> {
     views: SmallVec<[(View<'a>, Access); 4]>,
     /// The first so many of `bytes` are the whole block.
     packed: Option<usize>,
+    /// Some argument may be an address for which no view stands.
     untracked: bool,
+    /// The user says that none is.
+    all_named: bool,
 }
 
 enum Value {
@@ -126,6 +129,13 @@ impl<'a> Arguments<'a> {
         self
     }
 
+    /// Says that the kernel touches no memory but the buffers in this list, whatever addresses the
+    /// raw bytes and pointers hold. The launch then has only the fences that those buffers need.
+    pub fn tracked(&mut self) -> &mut Self {
+        self.all_named = true;
+        self
+    }
+
     fn point_to<T>(&mut self, view: View<'a>, access: Access) -> &mut Self {
         let address = view.address();
         self.views.push((view, access));
@@ -147,27 +157,17 @@ impl Visit<Untyped> for &Arguments<'_> {
         let Some(size) = self.packed else {
             return signature::fit(kernel, self.slots.iter().map(|(shape, _)| *shape), drop);
         };
-        let ends = kernel.args().iter().map(|arg| arg.offset() + arg.size());
-        let (least, most) = (
-            ends.max().unwrap_or(0) as usize,
-            kernel.kernarg_size() as usize,
-        );
         if !self.slots.is_empty() {
-            Err("single arguments were added to a packed block".into())
-        } else if !(least..=most.next_multiple_of(8)).contains(&size) {
-            Err(format!(
-                "its arguments take {least} bytes, and {size} were given"
-            ))
-        } else {
-            Ok(())
+            return Err("single arguments were added to a packed block".into());
         }
+        raw::check_packed(kernel, size)
     }
 
     fn visit<'s, S: Sink<'s>>(&'s self, sink: &mut S) -> Result<(), S::Error> {
         for (view, access) in &self.views {
             sink.uses(view, *access)?;
         }
-        if self.untracked {
+        if self.untracked && !self.all_named {
             sink.untracked();
         }
         if let Some(size) = self.packed {

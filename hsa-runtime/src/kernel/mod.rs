@@ -7,7 +7,9 @@ mod image;
 mod occupancy;
 mod params;
 mod plan;
+mod raw;
 mod signature;
+mod tracked;
 mod types;
 mod visit;
 
@@ -23,6 +25,8 @@ pub use params::{
     Signature,
 };
 pub(crate) use plan::{Plan, PlanId};
+pub use raw::RawArguments;
+pub use tracked::Tracked;
 pub(crate) use visit::{Sink, Visit};
 
 use crate::device::Device;
@@ -92,7 +96,8 @@ impl<P> Kernel<P> {
     /// length from an [`InSlice`], [`OutSlice`] or [`InOutSlice`] and checks every index.
     ///
     /// Safe code can change a global or a fine-grained buffer while the kernel runs, and can pass
-    /// one global for two parameters. So an index must be checked after it is read, not read twice.
+    /// one global or [`SharedSlice`](crate::SharedSlice) for two parameters. So an index must be
+    /// checked after it is read, not read twice.
     pub unsafe fn vouch(self) -> SafeKernel<P> {
         SafeKernel(self)
     }

@@ -7,7 +7,7 @@ use hsa::Result;
 
 use super::types::Typed;
 use super::visit::{Sink, Visit};
-use crate::memory::{Buffer, DevicePtr, HostBuffer, Slice, SliceMut, View};
+use crate::memory::{AsSlice, AsSliceMut, DevicePtr, SharedSlice, Slice, SliceMut, View};
 use crate::order::Access;
 
 pub(super) use sealed::{Shape, Shapes};
@@ -58,7 +58,7 @@ impl<P: Shaped> Param for P {}
 pub trait Signature: Shapes {}
 impl<S: Shapes> Signature for S {}
 
-/// A value for the parameter `P`.
+/// A value for the parameter `P`. To pass a type of your own for a pointer, implement [`AsSlice`].
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be passed for a kernel parameter of type `{P}`",
     note = "`In<T>` takes `&buffer`, `Out<T>` and `InOut<T>` take `&mut buffer`, and a scalar takes its own type"
@@ -66,7 +66,8 @@ impl<S: Shapes> Signature for S {}
 pub trait Arg<P>: Put<P> {}
 impl<P, A: Put<P>> Arg<P> for A {}
 
-/// Values for the signature `S`: a tuple of [`Arg`]s, or [`Arguments`](crate::Arguments).
+/// Values for the signature `S`: a tuple of [`Arg`]s, [`Arguments`](crate::Arguments) or
+/// [`RawArguments`](crate::RawArguments), each by itself or in a [`Tracked`](crate::Tracked).
 #[diagnostic::on_unimplemented(
     message = "`{Self}` does not fit the kernel's parameters `{S}`",
     note = "pass a tuple with one value per parameter"
@@ -211,10 +212,6 @@ macro_rules! readable {
 }
 
 readable! {
-    &Buffer<T>: |buffer| Slice::from(*buffer).view;
-    &mut Buffer<T>: |buffer| Slice::from(&**buffer).view;
-    &HostBuffer<T>: |buffer| Slice::from(*buffer).view;
-    &mut HostBuffer<T>: |buffer| Slice::from(&**buffer).view;
     Slice<'_, T>: |slice| slice.view.clone();
     &Slice<'_, T>: |slice| slice.view.clone();
     SliceMut<'_, T>: |slice| slice.0.view.clone();
@@ -222,8 +219,22 @@ readable! {
     &mut SliceMut<'_, T>: |slice| slice.0.view.clone();
 }
 
-impl<T: Pod> Writable<T> for &mut Buffer<T> {}
-impl<T: Pod> Writable<T> for &mut HostBuffer<T> {}
+impl<T: Pod, V: AsSlice<Element = T> + ?Sized> Readable<T> for &V {
+    #[inline]
+    fn view(&self) -> View<'_> {
+        V::as_slice(self).view
+    }
+}
+
+impl<T: Pod, V: AsSlice<Element = T> + ?Sized> Readable<T> for &mut V {
+    #[inline]
+    fn view(&self) -> View<'_> {
+        V::as_slice(self).view
+    }
+}
+
+impl<T: Pod, V: AsSliceMut<Element = T> + ?Sized> Writable<T> for &mut V {}
+impl<T: Pod> Writable<T> for &SharedSlice<T> {}
 impl<T: Pod> Writable<T> for SliceMut<'_, T> {}
 impl<T: Pod> Writable<T> for &mut SliceMut<'_, T> {}
 

@@ -6,7 +6,7 @@ use bytemuck::Pod;
 use hsa::Result;
 
 use super::slice::impl_views;
-use super::{Lease, Slice, SliceMut, View};
+use super::{DevicePtr, Lease, Slice, SliceMut, View};
 use crate::device::Device;
 
 /// Elements in a GPU's coarse-grained memory, made by [`Stream::upload`](crate::Stream::upload),
@@ -46,6 +46,13 @@ impl<T: Pod> Buffer<T> {
         }
     }
 
+    /// The same bytes as elements of another type, whose size and alignment they must suit. The
+    /// buffer is gone after an error too: [`Slice::cast`] borrows it instead.
+    pub fn cast<U: Pod>(self) -> Result<Buffer<U>> {
+        let len = Slice::from(&self).cast::<U>()?.len();
+        Ok(Buffer::new(self.lease, len))
+    }
+
     /// Its address, for MPI, HIP or a table of pointers. It is stable until the buffer is dropped.
     ///
     /// It works in a kernel on every open GPU that has a path to the memory. Uses through it are not
@@ -55,30 +62,8 @@ impl<T: Pod> Buffer<T> {
     /// was submitted before it has stopped.
     ///
     /// While the buffer lives, every kernel acquires at system scope, since any may read it.
+    /// [`tracked_ptr`](Self::tracked_ptr) has no such cost.
     pub fn as_ptr(&self) -> DevicePtr {
         Slice::from(self).as_ptr()
-    }
-}
-
-/// An address that GPUs use, with nothing known about what lies there.
-///
-/// As a kernel parameter it stands for any pointer, null included. The runtime neither keeps the
-/// memory alive nor orders work on it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[doc(alias = "hipDeviceptr_t")]
-pub struct DevicePtr(u64);
-
-impl DevicePtr {
-    /// The null pointer.
-    pub const NULL: Self = Self(0);
-
-    /// Wraps an address.
-    pub const fn new(address: u64) -> Self {
-        Self(address)
-    }
-
-    /// The address.
-    pub const fn address(self) -> u64 {
-        self.0
     }
 }

@@ -1,7 +1,7 @@
 //! Memory that another library in the process owns.
 
 use bytemuck::Pod;
-use hsa::{Error, ErrorKind, PointerInfo, Result};
+use hsa::{Error, ErrorKind, LockedMemory, PointerInfo, Result};
 
 use super::{Buffer, DevicePtr, HostBuffer, Lease, byte_size};
 use crate::device::Device;
@@ -78,15 +78,52 @@ impl<T: Pod> HostBuffer<T> {
     }
 }
 
+impl Device {
+    /// Pins `len` elements that the caller owns, for all GPUs, until [`HostBuffer::unpin`]. The
+    /// caller has their address, so what [`Buffer::as_ptr`] says holds for them.
+    ///
+    /// # Errors
+    ///
+    /// `InUse` if they share a page with memory that is pinned already.
+    ///
+    /// # Safety
+    ///
+    /// The elements must be initialised and writable, and stay allocated until `unpin` has
+    /// succeeded. They must be used in no other way while work or a guard uses them.
+    #[doc(alias = "hipHostRegister")]
+    pub unsafe fn pin_raw<T: Pod>(&self, pointer: *mut T, len: usize) -> Result<HostBuffer<T>> {
+        self.context().check()?;
+        let size = byte_size::<T>(len)?;
+        if size == 0 {
+            return self.pinned(len);
+        }
+        check_alignment::<T>(self, pointer as u64)?;
+        let gpus = Device::agents()?;
+        // SAFETY: the caller keeps the range allocated until it has been unlocked.
+        let locked = unsafe { LockedMemory::new(pointer.cast(), size, &Vec::from_iter(&gpus)) };
+        let locked = locked.map_err(|error| error.on(self.agent()))?;
+        let address = locked.address();
+        let backing = Backing::Other {
+            reachable_from: gpus,
+            owner: Box::new(locked),
+        };
+        let block = Block::new(address, size, Home::Pinned, backing);
+        // SAFETY: the caller lends these elements, whose alignment has been checked.
+        Ok(unsafe { HostBuffer::new(lease(self, Some(block)), pointer as usize, len) })
+    }
+}
+
+fn check_alignment<T>(device: &Device, address: u64) -> Result<()> {
+    if address.is_multiple_of(align_of::<T>() as u64) {
+        return Ok(());
+    }
+    let reason = "it is not aligned for the element type";
+    Err(refusal(device, address, reason))
+}
+
 /// What ROCr knows of `address`, provided that the range is aligned and does not overrun.
 fn look_up<T>(device: &Device, address: u64, size: usize) -> Result<Option<PointerInfo>> {
-    if !address.is_multiple_of(align_of::<T>() as u64) {
-        return Err(refusal(
-            device,
-            address,
-            "it is not aligned for the element type",
-        ));
-    }
+    check_alignment::<T>(device, address)?;
     let Some(info) = device.context().runtime.pointer_info(address)? else {
         return Ok(None);
     };

@@ -5,7 +5,7 @@ use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use bytemuck::Pod;
-use hsa::{Error, ErrorKind, LockedVec, Result};
+use hsa::{Error, ErrorKind, LockedMemory, LockedVec, Result};
 
 use super::slice::impl_views;
 use super::{Lease, Slice, SliceMut, View, byte_size};
@@ -49,6 +49,13 @@ impl Device {
     #[doc(alias = "hipHostMalloc")]
     pub fn pinned<T: Pod>(&self, len: usize) -> Result<HostBuffer<T>> {
         HostBuffer::zeroed(self, Home::Pinned, len)
+    }
+
+    /// Like [`pinned`](Self::pinned) with unspecified values, for memory that is about to be
+    /// overwritten. From the cache, it takes the same time whatever its size.
+    #[track_caller]
+    pub fn pinned_unfilled<T: Pod>(&self, len: usize) -> Result<HostBuffer<T>> {
+        HostBuffer::unfilled(self, Home::Pinned, len)
     }
 
     /// Like [`pinned`](Self::pinned), but GPUs do not cache it, so the host and a running kernel
@@ -128,9 +135,14 @@ impl<T: Pod> HostBuffer<T> {
     }
 
     #[track_caller]
-    fn zeroed(device: &Device, home: Home, len: usize) -> Result<Self> {
+    fn unfilled(device: &Device, home: Home, len: usize) -> Result<Self> {
         let lease = Lease::allocate(device, home, byte_size::<T>(len)?, Requester::Host, None)?;
-        let mut buffer = Self::from_pool(lease, len);
+        Ok(Self::from_pool(lease, len))
+    }
+
+    #[track_caller]
+    fn zeroed(device: &Device, home: Home, len: usize) -> Result<Self> {
+        let mut buffer = Self::unfilled(device, home, len)?;
         bytemuck::fill_zeroes(&mut buffer.write()?);
         Ok(buffer)
     }
@@ -167,7 +179,7 @@ impl<T: Pod> HostBuffer<T> {
     }
 
     /// Waits for all work on it and returns the elements: the same vector, if it was pinned in
-    /// place and no [`Graph`](crate::Graph) holds it.
+    /// place and no [`Graph`](crate::Graph) or [`SharedSlice`](crate::SharedSlice) holds it.
     pub fn into_vec(mut self) -> Result<Vec<T>> {
         // Asked first: while a graph shares the lease, it could start new work after the wait.
         let lease = &mut self.lease;
@@ -180,6 +192,49 @@ impl<T: Pod> HostBuffer<T> {
         }
         // After a memory fault, work that only read it may never be known to have stopped.
         Ok(self.read()?.to_vec())
+    }
+
+    /// Waits for all work on it and gives it up. When this has succeeded, memory from
+    /// [`Device::pin_raw`] is pinned no more and may be freed. A drop unpins it too, at some later
+    /// time.
+    ///
+    /// # Errors
+    ///
+    /// `InUse` while a graph or a [`SharedSlice`](crate::SharedSlice) holds it. The last of those
+    /// unpins it.
+    #[doc(alias = "hipHostUnregister")]
+    pub fn unpin(mut self) -> Result<()> {
+        if self.lease.block().is_some() && !self.lease.is_unique() {
+            let reason = "a graph or a shared slice still holds it";
+            let error = Error::new(ErrorKind::InUse, "unpin host memory", reason);
+            return Err(error.on(self.device().agent()).remedy("drop them first"));
+        }
+        // This also forgets what failed work wrote, which is no reason to stay pinned.
+        drop(self.write()?);
+        let lease = &mut self.lease;
+        wait_until_unused(lease)?;
+        if lease
+            .block()
+            .is_some_and(Block::is_owned_by::<LockedMemory>)
+            && let Some(Ok(locked)) = lease.take_owner().map(|owner| owner.downcast())
+        {
+            return LockedMemory::close(*locked);
+        }
+        Ok(())
+    }
+
+    /// The same bytes as elements of another type, whose size and alignment they must suit. The
+    /// buffer is gone after an error too: [`Slice::cast`] borrows it instead.
+    pub fn cast<U: Pod>(self) -> Result<HostBuffer<U>> {
+        let len = Slice::from(&self).cast::<U>()?.len();
+        if !self.host.is_multiple_of(align_of::<U>()) {
+            let operation = format!("view a host buffer as {}", std::any::type_name::<U>());
+            let reason = format!("its address {:#x} is not aligned for that", self.host);
+            return Err(Error::new(ErrorKind::InvalidArgument, operation, reason)
+                .remedy("allocate it with that type"));
+        }
+        // SAFETY: the same bytes hold `len` elements, whose alignment has just been checked.
+        Ok(unsafe { HostBuffer::new(self.lease, self.host, len) })
     }
 
     /// The host's address of the first element. What [`Buffer::as_ptr`](crate::Buffer::as_ptr)

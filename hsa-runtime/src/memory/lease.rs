@@ -157,6 +157,12 @@ impl Lease {
         }
     }
 
+    /// Lets `device` reach all of it.
+    pub(crate) fn allow(&self, device: &Device) -> Result<()> {
+        self.device.context().check()?;
+        View::new(self, 0).grant(device)
+    }
+
     /// Waits for all work on it. Fails if failed work wrote it.
     pub(crate) fn synchronize(&self) -> Result<()> {
         let context = self.device.context();

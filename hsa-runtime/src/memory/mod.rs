@@ -1,12 +1,20 @@
 //! Typed memory: buffers on a device or the host, and views of them.
 
+mod address_map;
+mod as_slice;
 mod buffer;
 mod foreign;
 mod host;
 mod lease;
+mod pointer;
+mod shared;
 mod slice;
 
-pub use buffer::{Buffer, DevicePtr};
+pub use address_map::AddressMap;
+pub use as_slice::{AsSlice, AsSliceMut, HasElements};
+pub use buffer::Buffer;
 pub use host::{HostBuffer, ReadGuard, WriteGuard};
 pub(crate) use lease::{Lease, OwnedView, View, byte_size};
+pub use pointer::{DevicePtr, Ptr};
+pub use shared::SharedSlice;
 pub use slice::{Slice, SliceMut};

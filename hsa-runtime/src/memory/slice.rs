@@ -7,7 +7,7 @@ use std::ops::{Bound, RangeBounds};
 use bytemuck::Pod;
 use hsa::{Error, ErrorKind, Result};
 
-use super::{DevicePtr, View};
+use super::{DevicePtr, Ptr, View};
 
 /// Elements of a [`Buffer`](crate::Buffer) or [`HostBuffer`](crate::HostBuffer) that work may read.
 ///
@@ -95,6 +95,12 @@ impl<'a, T: Pod> Slice<'a, T> {
         DevicePtr::new(self.view.address())
     }
 
+    /// See [`Buffer::tracked_ptr`](crate::Buffer::tracked_ptr).
+    #[inline]
+    pub fn tracked_ptr(&self) -> Ptr<T> {
+        Ptr::new(self.view.address())
+    }
+
     #[cold]
     fn misuse(&self, operation: String, reason: impl fmt::Display) -> Error {
         Error::new(ErrorKind::InvalidArgument, operation, reason).on(self.view.lease.device.agent())
@@ -135,6 +141,12 @@ impl<'a, T: Pod> SliceMut<'a, T> {
     /// The address of the first element. See [`Buffer::as_ptr`](crate::Buffer::as_ptr).
     pub fn as_ptr(&self) -> DevicePtr {
         self.0.as_ptr()
+    }
+
+    /// See [`Buffer::tracked_ptr`](crate::Buffer::tracked_ptr).
+    #[inline]
+    pub fn tracked_ptr(&self) -> Ptr<T> {
+        self.0.tracked_ptr()
     }
 }
 
@@ -213,6 +225,31 @@ macro_rules! impl_views {
                 SliceMut::from(self).split_at(index)
             }
 
+            /// Its elements as an owned value, which can be cloned, cut up and written from any
+            /// thread. The memory lives until the buffer and all such values have been dropped.
+            pub fn share(&self) -> $crate::SharedSlice<T> {
+                Slice::from(self).share()
+            }
+
+            /// Its address, for a structure or a table. A kernel may use it if the launch names
+            /// these elements with [`Tracked`](crate::Tracked), and then it costs no more than an
+            /// argument does.
+            #[inline]
+            pub fn tracked_ptr(&self) -> $crate::Ptr<T> {
+                Slice::from(self).tracked_ptr()
+            }
+
+            /// Lets `device` reach the memory now. Work that names the buffer does so by itself, and
+            /// so does [`as_ptr`](Self::as_ptr) for all open devices, but without a way to fail.
+            ///
+            /// # Errors
+            ///
+            /// `Unsupported` if the device has no path to it.
+            #[doc(alias = "hipDeviceEnablePeerAccess")]
+            pub fn allow(&self, device: &Device) -> Result<()> {
+                self.lease.allow(device)
+            }
+
             /// Waits for all work that reads or writes it, on any stream. Fails if work that wrote
             /// it has failed.
             pub fn synchronize(&self) -> Result<()> {
@@ -220,22 +257,17 @@ macro_rules! impl_views {
             }
         }
 
-        impl<'a, T: Pod> From<&'a $buffer<T>> for Slice<'a, T> {
+        // SAFETY: the two fields do not change while the buffer is borrowed.
+        unsafe impl<T: Pod> $crate::AsSlice for $buffer<T> {
+            type Element = T;
+
             #[inline]
-            fn from(buffer: &'a $buffer<T>) -> Self {
-                Self::new(
-                    View::new(&buffer.lease, buffer.len * size_of::<T>()),
-                    buffer.len,
-                )
+            fn as_slice(&self) -> Slice<'_, T> {
+                Slice::new(View::new(&self.lease, self.len * size_of::<T>()), self.len)
             }
         }
 
-        impl<'a, T: Pod> From<&'a mut $buffer<T>> for SliceMut<'a, T> {
-            #[inline]
-            fn from(buffer: &'a mut $buffer<T>) -> Self {
-                Self(Slice::from(&*buffer))
-            }
-        }
+        impl<T: Pod> $crate::AsSliceMut for $buffer<T> {}
 
         impl<T: Pod> std::fmt::Debug for $buffer<T> {
             fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {

@@ -169,7 +169,9 @@ impl Module {
         let found = self.0.library.find_kernel(name);
         let (part, found) = found.map_err(|error| Error::from(error).on(self.device().agent()))?;
         let image = self.0.image(part)?;
-        loaded::plan::<P>(image, self.0.clone(), found).map(Kernel::new)
+        let plan = loaded::plan::<P>(image, self.0.clone(), found);
+        plan.map(Kernel::new)
+            .map_err(|error| error.with_kernel(found.demangled_name()))
     }
 
     /// A device variable as a buffer, to upload to, download from or pass to a kernel. Its length
@@ -202,7 +204,7 @@ impl Module {
             Error::new(kind, format_args!("find the variable `{name}`"), reason).on(device.agent())
         };
         let (part, variable) = (self.0.library.find_variable(name))
-            .map_err(|error| refuse(ErrorKind::NotFound, error.to_string()))?;
+            .map_err(|error| refuse(ErrorKind::NotFound, error.to_string()).with_source(error))?;
         let symbol = self.0.image(part)?.executable.variable(variable.name())?;
         let (address, size) = (symbol.address(), symbol.len());
         if size.checked_rem(size_of::<T>()) != Some(0)

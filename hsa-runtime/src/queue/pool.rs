@@ -331,6 +331,7 @@ impl QueuePool {
         if listed.is_empty() {
             return error;
         }
+        let error = listed.iter().copied().fold(error, Error::with_kernel);
         let (listed, agent) = (listed.join("`, `"), &self.agent);
         error.note(format_args!("kernels in flight on {agent}: `{listed}`"))
     }

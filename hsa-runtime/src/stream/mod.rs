@@ -5,8 +5,10 @@ mod copy;
 mod event;
 mod external;
 mod fill;
+mod keep;
 mod launch;
 mod rect;
+mod rect_staging;
 mod staging;
 
 use std::fmt;

@@ -17,11 +17,17 @@ use crate::queue::{Deadline, Observer, Shape};
 /// `BuildCopyRectCommand`, in amd_blit_sdma.cpp).
 const ENGINE_PITCHES: [usize; 2] = [1 << 19, 1 << 28];
 
-/// A box in one buffer, in bytes. The view runs from its first byte to its last.
-struct Region<'a> {
-    view: View<'a>,
-    row: usize,
-    plane: usize,
+/// The pitches of a box, in bytes.
+#[derive(Clone, Copy)]
+pub(super) struct Layout {
+    pub(super) row: usize,
+    pub(super) plane: usize,
+}
+
+/// A box in one buffer. The view runs from its first byte to its last.
+pub(super) struct Region<'a> {
+    pub(super) view: View<'a>,
+    pub(super) layout: Layout,
 }
 
 impl Stream {
@@ -78,20 +84,48 @@ impl Stream {
         let places = || (source.view.place(), destination.view.place());
         let (bytes, location) = (extent.iter().product(), Location::caller());
         self.data_op(None, places, bytes, location, |observer| {
-            if source.view.len() == bytes && destination.view.len() == bytes {
-                return (self.transfer(&source.view, &destination.view, observer)).map(drop);
-            }
-            self.copy_box(&source, &destination, extent, observer)
+            self.copy_region(&source, &destination, extent, observer)
         })
     }
 
-    fn region<'a, T: Pod>(
+    /// Submits the copy of a box whose width is in bytes.
+    pub(super) fn copy_region(
+        &self,
+        source: &Region<'_>,
+        destination: &Region<'_>,
+        extent: [usize; 3],
+        observer: Option<&Observer>,
+    ) -> Result<()> {
+        let bytes = extent.iter().product::<usize>();
+        if source.view.len() == bytes && destination.view.len() == bytes {
+            return (self.transfer(&source.view, &destination.view, observer)).map(drop);
+        }
+        self.copy_box(source, destination, extent, observer)
+    }
+
+    pub(super) fn region<'a, T: Pod>(
         &self,
         role: &str,
         slice: Slice<'a, T>,
-        [row, plane]: [usize; 2],
+        pitches: [usize; 2],
         extent @ [width, height, depth]: [usize; 3],
     ) -> Result<Region<'a>> {
+        let layout = self.layout::<T>(role, slice.len(), pitches, extent)?;
+        let end = layout.offset([width * size_of::<T>(), height - 1, depth - 1]);
+        Ok(Region {
+            view: slice.view.part(0..end),
+            layout,
+        })
+    }
+
+    /// Checks that a box which is not empty fits in `available` elements.
+    pub(super) fn layout<T>(
+        &self,
+        role: &str,
+        available: usize,
+        [row, plane]: [usize; 2],
+        extent @ [width, height, depth]: [usize; 3],
+    ) -> Result<Layout> {
         // The span of `count` pieces that must not overlap. A single piece needs no pitch.
         let span = |piece: usize, count: usize, pitch: usize| match count {
             1 => Some(piece),
@@ -99,22 +133,20 @@ impl Stream {
             _ => pitch.checked_mul(count - 1)?.checked_add(piece),
         };
         let whole = span(width, height, row).and_then(|one| span(one, depth, plane));
-        let Some(len) = whole.filter(|&len| len <= slice.len()) else {
+        if whole.is_none_or(|len| len > available) {
             let reason = format!(
                 "with pitches of {row} and {plane} it overlaps itself or does not fit the {role}, \
-                 which has {} elements",
-                slice.len()
+                 which has {available} elements"
             );
             let operation = format!("copy a box of {extent:?} elements");
             let error = Error::new(ErrorKind::InvalidArgument, operation, reason);
             return Err(error
                 .on(self.device.agent())
                 .remedy("give pitches in elements, not bytes"));
-        };
+        }
         let row = if height == 1 { width } else { row };
         let plane = if depth == 1 { row * height } else { plane };
-        Ok(Region {
-            view: slice.view.part(0..len * size_of::<T>()),
+        Ok(Layout {
             row: row * size_of::<T>(),
             plane: plane * size_of::<T>(),
         })
@@ -174,9 +206,11 @@ impl Stream {
     /// Whether ROCr will copy the box. The copy may start long after this call, when it is too late
     /// to go row by row instead.
     fn suits_engine(&self, from: &Region<'_>, to: &Region<'_>, extent: [usize; 3]) -> Result<bool> {
-        let pitched = |it: &Region<'_>| Pitched::new(it.view.address(), it.row, it.plane);
+        let pitched =
+            |it: &Region<'_>| Pitched::new(it.view.address(), it.layout.row, it.layout.plane);
         let fits = |it: &Region<'_>| {
-            it.row <= ENGINE_PITCHES[0] && (extent[2] == 1 || it.plane <= ENGINE_PITCHES[1])
+            let Layout { row, plane } = it.layout;
+            row <= ENGINE_PITCHES[0] && (extent[2] == 1 || plane <= ENGINE_PITCHES[1])
         };
         let Some(mover) = from.view.gpu().or(to.view.gpu()) else {
             return Ok(false);
@@ -220,17 +254,24 @@ impl Stream {
     }
 }
 
+impl Layout {
+    /// Where a byte of a row of a plane lies.
+    pub(super) fn offset(self, [byte, row, plane]: [usize; 3]) -> usize {
+        byte + row * self.row + plane * self.plane
+    }
+}
+
 impl<'a> Region<'a> {
     fn rect(&self) -> Rect {
         Rect {
             address: self.view.address(),
-            pitches: [self.row, self.plane],
+            pitches: [self.layout.row, self.layout.plane],
         }
     }
 
     fn rows(&self, [width, height, depth]: [usize; 3]) -> impl Iterator<Item = View<'a>> {
         (0..depth * height).map(move |row| {
-            let start = row / height * self.plane + row % height * self.row;
+            let start = self.layout.offset([0, row % height, row / height]);
             self.view.part(start..start + width)
         })
     }

@@ -18,9 +18,9 @@ use crate::queue::{Deadline, Observer, SyncPoint};
 use crate::sync::{Mutex, may_wait};
 use crate::tool::Place;
 
-const CHUNK: usize = 4 << 20;
+pub(super) const CHUNK: usize = 4 << 20;
 /// How many chunks of one stream are in flight while the host works on the next.
-const CHUNKS_IN_FLIGHT: usize = 3;
+pub(super) const CHUNKS_IN_FLIGHT: usize = 3;
 /// With so much pinned memory held by its uploads, a stream's next upload waits.
 const MAX_STAGED: usize = 32 << 20;
 
@@ -33,6 +33,14 @@ struct Uploads {
     /// Each copy, and the pinned bytes that it holds.
     copies: VecDeque<(SyncPoint, usize)>,
     bytes: usize,
+}
+
+impl Staged {
+    pub(super) fn add(&self, copy: SyncPoint, bytes: usize) {
+        let mut uploads = self.0.lock();
+        uploads.copies.push_back((copy, bytes));
+        uploads.bytes += bytes;
+    }
 }
 
 impl Stream {
@@ -119,15 +127,13 @@ impl Stream {
             let staged = Slice::from(&pinned).view.part(0..chunk.len());
             let copy = self.transfer(&staged, &destination.part(chunk), observer)?;
             if let Some(copy) = copy {
-                let mut uploads = self.staged.0.lock();
-                uploads.copies.push_back((copy, pinned.len()));
-                uploads.bytes += pinned.len();
+                self.staged.add(copy, pinned.len());
             }
         }
         Ok(())
     }
 
-    fn await_staging_room(&self) -> Result<()> {
+    pub(super) fn await_staging_room(&self) -> Result<()> {
         let context = self.device.context();
         context.check()?;
         loop {
@@ -147,15 +153,18 @@ impl Stream {
         }
     }
 
+    pub(super) fn refuse_captured_download(&self) -> Result<()> {
+        let refused = self.submitter.refuse_capture("download");
+        refused.map_err(|it| it.remedy("copy to a `HostBuffer`, and read that after the replay"))
+    }
+
     fn stage_from(
         &self,
         source: &View<'_>,
         destination: &mut [u8],
         observer: Option<&Observer>,
     ) -> Result<()> {
-        (self.submitter.refuse_capture("download")).map_err(|error| {
-            error.remedy("copy to a `HostBuffer`, and read that after the replay")
-        })?;
+        self.refuse_captured_download()?;
         let (mut chunks, mut in_flight) = (chunks(source.len()), VecDeque::new());
         if source.len() > CHUNK {
             self.submitter.check(&[source.use_as(Access::Read)?])?;
@@ -203,7 +212,7 @@ impl Stream {
 }
 
 /// Idle pinned memory near `device`, in few enough sizes for the cache to serve.
-fn staging(device: &Device, size: usize) -> Result<HostBuffer<u8>> {
+pub(super) fn staging(device: &Device, size: usize) -> Result<HostBuffer<u8>> {
     HostBuffer::pooled(device, Home::Pinned, size.next_power_of_two().max(4096))
 }
 

@@ -20,7 +20,7 @@ pub(crate) type Job = Box<dyn FnOnce() + Send>;
 pub(crate) fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
     let builder = thread::Builder::new().name(name.into());
     builder.spawn(body).map_err(|error| {
-        Error::new(ErrorKind::OutOfResources, "start a thread", error)
+        Error::caused_by(ErrorKind::OutOfResources, "start a thread", error)
             .remedy("raise the limit on threads (`ulimit -u`)")
     })
 }

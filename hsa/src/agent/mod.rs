@@ -14,6 +14,7 @@ pub use chip::Chip;
 pub use isa::Isa;
 pub use topology::{Link, LinkKind, PciAddress};
 
+use crate::error::DeviceName;
 use crate::ffi::{self, Failure, NameBuffer, list, query};
 use crate::memory::PoolData;
 use crate::queue::QueueHistory;
@@ -103,6 +104,13 @@ impl Agent {
             runtime: runtime.clone(),
             raw,
             slot,
+        }
+    }
+
+    pub(crate) fn name_for_errors(&self) -> DeviceName {
+        DeviceName {
+            text: self.to_string(),
+            pci: self.data().pci,
         }
     }
 

@@ -3,11 +3,12 @@
 mod status;
 
 use std::fmt::{self, Display, Write};
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 
 pub use status::Status;
 
-use crate::{Agent, settings};
+use crate::{Agent, PciAddress, settings};
 
 /// A result whose error is an [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -88,7 +89,8 @@ struct Details {
     kind: ErrorKind,
     /// The outermost first.
     steps: Vec<String>,
-    device: Option<String>,
+    device: Option<DeviceName>,
+    kernels: Vec<String>,
     reason: String,
     remedy: Option<String>,
     status: Option<Status>,
@@ -96,7 +98,19 @@ struct Details {
     others: Vec<Error>,
     diagnostics: Option<String>,
     report: Option<String>,
+    source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
+
+/// What an error keeps of an agent. The handle itself would keep the runtime from shutting down.
+#[derive(Clone)]
+pub(crate) struct DeviceName {
+    pub(crate) text: String,
+    pub(crate) pci: Option<PciAddress>,
+}
+
+// An error never changes behind a shared reference, and its source is only ever read.
+impl UnwindSafe for Error {}
+impl RefUnwindSafe for Error {}
 
 impl Error {
     /// An error that reads "cannot `operation`: `reason`".
@@ -106,6 +120,7 @@ impl Error {
             kind,
             steps: vec![operation.to_string()],
             device: None,
+            kernels: Vec::new(),
             reason: reason.to_string(),
             remedy: None,
             status: None,
@@ -113,13 +128,39 @@ impl Error {
             others: Vec::new(),
             diagnostics: None,
             report: None,
+            source: None,
         }))
+    }
+
+    /// An error whose reason is another, which becomes its [`source`](std::error::Error::source).
+    #[cold]
+    pub fn caused_by(
+        kind: ErrorKind,
+        operation: impl Display,
+        source: impl std::error::Error + Send + Sync + 'static,
+    ) -> Self {
+        Self::new(kind, operation, &source).with_source(source)
+    }
+
+    /// Sets the [`source`](std::error::Error::source), and leaves the message as it is.
+    #[must_use]
+    pub fn with_source(self, source: impl std::error::Error + Send + Sync + 'static) -> Self {
+        self.edit(|error| error.source = Some(Arc::new(source)))
+    }
+
+    /// Adds to the [`kernels`](Self::kernels), and leaves the message as it is.
+    #[must_use]
+    pub fn with_kernel(self, name: &str) -> Self {
+        if self.kernels().any(|known| known == name) {
+            return self;
+        }
+        self.edit(|error| error.kernels.push(name.to_owned()))
     }
 
     /// Names the device, unless one is named already.
     #[must_use]
     pub fn on(self, agent: &Agent) -> Self {
-        self.on_named(agent)
+        self.on_named(&agent.name_for_errors())
     }
 
     /// Says what to do about it, in place of any earlier remedy.
@@ -182,8 +223,26 @@ impl Error {
         self.0.address
     }
 
-    pub(crate) fn on_named(self, device: impl Display) -> Self {
-        self.edit(|error| _ = error.device.get_or_insert_with(|| device.to_string()))
+    /// The GPU that the message names, to compare with [`Agent::pci_address`].
+    pub fn device(&self) -> Option<PciAddress> {
+        self.0.device.as_ref()?.pci
+    }
+
+    /// The kernel that was refused, or that failed if no other was in flight with it.
+    pub fn kernel(&self) -> Option<&str> {
+        match &self.0.kernels[..] {
+            [only] => Some(only),
+            _ => None,
+        }
+    }
+
+    /// The kernels that the message names. A GPU does not say which of those in flight has failed.
+    pub fn kernels(&self) -> impl Iterator<Item = &str> {
+        self.0.kernels.iter().map(String::as_str)
+    }
+
+    pub(crate) fn on_named(self, device: &DeviceName) -> Self {
+        self.edit(|error| _ = error.device.get_or_insert_with(|| device.clone()))
     }
 
     pub(crate) fn with_kind(self, kind: ErrorKind) -> Self {
@@ -211,7 +270,7 @@ impl Error {
         let error = &*self.0;
         write!(f, "cannot {}", error.steps.join(": cannot "))?;
         if let Some(device) = &error.device {
-            write!(f, " on {device}")?;
+            write!(f, " on {}", device.text)?;
         }
         write!(f, ": {}", error.reason)?;
         if let Some(remedy) = &error.remedy {
@@ -263,7 +322,13 @@ impl fmt::Debug for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+    /// The error of the system, a file or a compiler behind this one, for code that reacts to it.
+    /// The message already says what it says.
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(&**self.0.source.as_ref()?)
+    }
+}
 
 impl From<hsa_object::Error> for Error {
     fn from(error: hsa_object::Error) -> Self {
@@ -273,7 +338,7 @@ impl From<hsa_object::Error> for Error {
             Object::NoMatchingTarget => (ErrorKind::IncompatibleCodeObject, "choose a code object"),
             _ => (ErrorKind::InvalidCodeObject, "read a code object"),
         };
-        Self::new(kind, operation, error)
+        Self::caused_by(kind, operation, error)
     }
 }
 

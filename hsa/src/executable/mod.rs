@@ -200,8 +200,9 @@ fn check_compatible(gpu: &Agent, code: &CodeObject) -> Result<()> {
     if code.version() <= max_version && targets.iter().any(|isa| code.target().runs_on(isa)) {
         return Ok(());
     }
-    hsa_object::check(code.bytes(), &targets, max_version)
-        .map_err(|error| Error::new(ErrorKind::IncompatibleCodeObject, LOADING, error).on(gpu))
+    hsa_object::check(code.bytes(), &targets, max_version).map_err(|error| {
+        Error::caused_by(ErrorKind::IncompatibleCodeObject, LOADING, error).on(gpu)
+    })
 }
 
 impl Loaded {

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use hsa_sys::*;
 
 use super::hardware::{ErrorSink, HardwareQueue};
+use crate::error::DeviceName;
 use crate::{Agent, Error, ErrorKind, Status, callback, ffi, lock};
 
 pub(super) type Listener = Arc<dyn Fn(Error) + Send + Sync>;
@@ -13,7 +14,7 @@ pub(super) type Listener = Arc<dyn Fn(Error) + Send + Sync>;
 /// What the callback of one queue needs. It holds no handle, since ROCr may keep it for good.
 pub(super) struct Watch {
     api: &'static Api,
-    device: String,
+    device: DeviceName,
     node: u32,
     with_stranded_scratch: Arc<AtomicU64>,
     /// Whether any dispatch has asked for scratch. Only kept up under a profiler.
@@ -26,7 +27,7 @@ impl Watch {
     pub(super) fn new(gpu: &Agent) -> Arc<Self> {
         Arc::new(Self {
             api: gpu.runtime().api(),
-            device: gpu.to_string(),
+            device: gpu.name_for_errors(),
             node: gpu.node(),
             with_stranded_scratch: gpu.data().queues.with_stranded_scratch.clone(),
             has_used_scratch: AtomicBool::new(false),

@@ -135,7 +135,8 @@ fn start_sim() -> Result<Started> {
     static SIM: OnceCell<Api> = OnceCell::new();
     // SAFETY: the simulator answers each name with its own implementation of that function.
     let api = SIM.get_or_try_init(|| unsafe { Api::from_resolver(hsa_sim_runtime::symbol) });
-    let api = layered(api.map_err(|missing| Error::new(ErrorKind::NoRuntime, OPERATION, missing))?);
+    let api =
+        layered(api.map_err(|missing| Error::caused_by(ErrorKind::NoRuntime, OPERATION, missing))?);
     // SAFETY: `hsa_init` has no preconditions.
     unsafe { call!(api.hsa_init()) }.map_err(|failure| failure.during(OPERATION))?;
     let (backend, library) = (Backend::Sim, "hsa-sim-runtime (embedded)");

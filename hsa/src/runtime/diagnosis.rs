@@ -31,7 +31,7 @@ pub(super) fn machine_has_gpu() -> bool {
 }
 
 pub(super) fn no_library(error: hsa_sys::LoadError) -> Error {
-    Error::new(ErrorKind::NoRuntime, STARTING, error).remedy(
+    Error::caused_by(ErrorKind::NoRuntime, STARTING, error).remedy(
         "install ROCm 5.2 or later or load its module, or set ROCM_PATH to where it is; \
          without a GPU, set HSA_RS_BACKEND=sim",
     )

@@ -24,6 +24,10 @@ fn typed_and_inferred_arguments_arrive() -> Result<()> {
         stream.launch(&kernel, items(2), (2, 0.5, &x, &mut y))?;
     }
     assert_eq!(stream.download(&y)?, [13.5, 27.0]);
+    let (from, to) = (y.slice(..1)?, y.share().slice(1..)?);
+    // SAFETY: both slices hold one element.
+    unsafe { kernel.launch(&stream, items(1), 1, 2.0, &from, &to)? };
+    assert_eq!(stream.download(&y)?, [13.5, 54.0]);
 
     let (module, stream) = load(triad::CODE)?;
     let (mut a, b) = (stream.upload(&[0f64; 2])?, stream.upload(&[1f64, 2.0])?);

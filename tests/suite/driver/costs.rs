@@ -115,6 +115,31 @@ fn launches_share_one_signal_and_one_release_to_the_system() {
 
 #[test]
 #[ignore = "needs the simulated driver"]
+fn tracked_pointers_take_no_fences_at_system_scope() {
+    use hsa_runtime::{Arguments, Tracked, Untyped};
+
+    Bench::run(&[], |mut bench| {
+        let kernel = bench.rig.module.kernel::<Untyped>("increment").unwrap();
+        let x = bench.buffers[0].share();
+        let words = [x.tracked_ptr().address()];
+        let mut count = |raw: hsa_runtime::RawArguments| {
+            bench.count(["system_acquires", "system_releases"], |bench| {
+                for _ in 0..10 {
+                    let arguments = Tracked::new(raw).writes(&x);
+                    // SAFETY: the kernel touches one element.
+                    unsafe { bench.streams[0].launch(&kernel, one(), arguments) }.unwrap();
+                }
+            })
+        };
+        // Loading the kernel may have called for one acquire, and the wait adds a release.
+        count(Arguments::pointers(&words).tracked());
+        assert_eq!(count(Arguments::pointers(&words).tracked()), [0, 1]);
+        assert_eq!(count(Arguments::pointers(&words))[0], 10);
+    });
+}
+
+#[test]
+#[ignore = "needs the simulated driver"]
 fn a_setting_gives_every_kernel_fences_at_system_scope() {
     Bench::run(&[("HSA_RS_SYSTEM_FENCES", "1")], |mut bench| {
         let (mut graph, x) = (bench.rig.gpu.graph(), &mut bench.buffers[0]);

@@ -80,6 +80,8 @@ fn a_kernel_is_refused_a_peers_buffer() {
         let mut there = far.upload(&[1]).unwrap();
         let words = ["step", "no path", "copy it"];
         assert_error(rig.step(near, &mut there, 1), Unsupported, &words);
+        assert_error(there.allow(&rig.gpu), Unsupported, &["no path"]);
+        there.allow(far.device()).unwrap();
         near.synchronize().unwrap();
         assert_eq!(far.download(&there).unwrap(), [1]);
     });

@@ -3,10 +3,11 @@
 use std::sync::mpsc;
 
 use hsa_runtime::ErrorKind::InvalidArgument;
-use hsa_runtime::{Grid, In, Out, Stream};
+use hsa_runtime::{Arguments, Grid, In, Out, Ptr, Stream, Tracked, Untyped};
 use hsa_tests::{assert_error, isolated, kernel_file};
 
-use super::rig::Rig;
+use super::rig::{Rig, stepped};
+use super::sharing::pause;
 
 /// The first element behind each address, as a kernel reads it through a table.
 fn gather(rig: &Rig, stream: &Stream, addresses: &[u64]) -> hsa_runtime::Buffer<u32> {
@@ -82,6 +83,72 @@ fn memory_whose_address_was_handed_out_outlives_the_work_before_its_drop() {
             assert_eq!(reader.download(&values).unwrap(), [7]);
         });
     }
+}
+
+#[test]
+fn tracked_pointers_are_ordered_reachable_and_kept_alive() {
+    let (rig, far) = (Rig::new(0), Rig::new(1));
+    let (writer, reader) = (far.stream(), rig.stream());
+    let gather = (rig.module.kernel::<(In<Ptr<u32>>, Out<u32>)>("gather")).unwrap();
+    let mut peer = writer.zeros::<u32>(2).unwrap();
+    let mut host = rig.gpu.pinned::<u32>(1).unwrap();
+    let pointers = [peer.slice(1..).unwrap().tracked_ptr(), host.tracked_ptr()];
+    let table = reader.upload(&pointers).unwrap();
+    let mut values = reader.alloc::<u32>(4).unwrap();
+    for round in 0..2 {
+        let _release = pause(&writer);
+        host.write().unwrap()[0] = 10 + round as u32;
+        writer.fill(&mut peer, 20 + round as u32).unwrap();
+        let out = values.slice_mut(2 * round..2 * round + 2).unwrap();
+        let arguments = Tracked::new((&table, out)).reads(&peer).reads(&host);
+        // SAFETY: two work-items touch two elements of each argument, and one behind each pointer.
+        unsafe { reader.launch(&gather, Grid::exact(2, 2), arguments) }.unwrap();
+    }
+    drop((peer, host));
+    let _reused = writer.upload(&[0_u32; 2]).unwrap();
+    assert_eq!(reader.download(&values).unwrap(), [20, 10, 21, 11]);
+}
+
+#[test]
+fn borrowed_arguments_arrive_in_each_form() {
+    let rig = Rig::new(0);
+    let (stream, grid) = (rig.stream(), Grid::exact(1, 1));
+    let [step, increment] =
+        ["step", "increment"].map(|it| rig.module.kernel::<Untyped>(it).unwrap());
+    let x = stream.upload(&[1_u32]).unwrap().share();
+    let (address, n, k) = (x.address(), 1_u32, 5_u32);
+    let block = [address, 1 | 7 << 32];
+    let block = bytemuck::cast_slice(&block);
+    let values = [
+        (&raw const address).cast(),
+        (&raw const n).cast(),
+        (&raw const k).cast(),
+    ];
+    // SAFETY: each kernel touches the one element of x, and `values` are those of `step`.
+    let launch = |kernel, raw: hsa_runtime::RawArguments| unsafe {
+        stream.launch(kernel, grid, Tracked::new(raw.tracked()).writes(&x))
+    };
+    // SAFETY: as above.
+    let (gathered, too_few) = unsafe {
+        (
+            Arguments::gathered(&step, &values),
+            Arguments::gathered(&step, &values[..2]),
+        )
+    };
+    launch(&step, Arguments::packed_ref(block)).unwrap();
+    launch(&increment, Arguments::pointers(&[address])).unwrap();
+    launch(&step, gathered).unwrap();
+
+    let refused = |result, words| assert_error(result, InvalidArgument, words);
+    refused(
+        launch(&step, Arguments::packed_ref(&block[..12])),
+        &["16 bytes"],
+    );
+    refused(launch(&step, Arguments::pointers(&[0; 3])), &["argument 1"]);
+    refused(launch(&step, too_few), &["3 arguments, not 2"]);
+    refused(launch(&increment, gathered), &["1 argument"]);
+    let expected = stepped(stepped(1, 7) + 1, 5);
+    assert_eq!(stream.download(&x).unwrap(), [expected]);
 }
 
 #[test]

@@ -16,6 +16,8 @@ mod memory;
 mod model;
 mod modules;
 mod recovery;
+mod rectangles;
 mod repeats;
 pub mod rig;
+mod sharing;
 mod streams;

@@ -251,3 +251,22 @@ fn a_hidden_argument_of_a_newer_compiler_is_named() {
         &["`hidden_new_thing`", "update hsa-runtime"],
     );
 }
+
+#[test]
+fn an_error_gives_its_source_its_device_and_its_kernel() {
+    use std::error::Error;
+
+    let rig = super::rig::Rig::new(1);
+    let damaged = rig.gpu.load(b"not a code object").unwrap_err();
+    assert!(damaged.source().unwrap().is::<hsa_object::Error>());
+    assert_eq!(damaged.device(), rig.gpu.agent().pci_address().ok());
+    assert_eq!(damaged.kernel(), None);
+
+    let missing = hsa_runtime::Source::from_file("/no/such/kernel.hip").unwrap_err();
+    let cause = missing.source().unwrap().downcast_ref::<std::io::Error>();
+    assert_eq!(cause.unwrap().kind(), std::io::ErrorKind::NotFound);
+    assert_eq!(missing.device(), None);
+
+    let mismatch = rig.module.kernel::<(u8,)>("step").unwrap_err();
+    assert_eq!(mismatch.kernel(), Some("step"));
+}

@@ -63,7 +63,7 @@ impl EventFile {
 
     pub(super) fn flush(&mut self) -> Result<()> {
         if self.failure.is_none() && self.is_behind() {
-            self.failure = self.write().err().map(|error| failure(&self.path, &error));
+            self.failure = self.write().err().map(|error| failure(&self.path, error));
         }
         self.held.clear();
         self.failure.clone().map_or(Ok(()), Err)
@@ -86,7 +86,7 @@ impl EventFile {
             // A device such as /dev/null has nothing to synchronize.
             && error.kind() != io::ErrorKind::InvalidInput
         {
-            self.failure = Some(failure(&self.path, &error));
+            self.failure = Some(failure(&self.path, error));
         }
     }
 
@@ -113,8 +113,8 @@ impl EventFile {
     }
 }
 
-fn failure(path: &Path, error: &io::Error) -> Error {
-    Error::new(
+fn failure(path: &Path, error: io::Error) -> Error {
+    Error::caused_by(
         ErrorKind::Io,
         format_args!("write the trace {path:?}"),
         error,
@@ -126,7 +126,7 @@ fn failure(path: &Path, error: &io::Error) -> Error {
 fn claim(path: &Path) -> Result<File> {
     let mut options = File::options();
     let file = options.write(true).create(true).truncate(false).open(path);
-    let file = file.map_err(|error| failure(path, &error))?;
+    let file = file.map_err(|error| failure(path, error))?;
     // SAFETY: the descriptor is open.
     let locked = unsafe { libc::flock(file.as_raw_fd(), libc::LOCK_EX | libc::LOCK_NB) } == 0;
     // Other errors come from file systems without locks, which can still take a trace.
@@ -139,7 +139,7 @@ fn claim(path: &Path) -> Result<File> {
         );
         return Err(error.remedy("put %r (the rank) or %p (the process id) in its name"));
     }
-    file.set_len(0).map_err(|error| failure(path, &error))?;
+    file.set_len(0).map_err(|error| failure(path, error))?;
     Ok(file)
 }
 

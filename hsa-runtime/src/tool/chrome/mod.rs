@@ -90,8 +90,10 @@ impl ChromeTrace {
         let thread = thread::Builder::new().name("hsa-trace".into());
         if let Err(error) = thread.spawn(move || flusher.flush_until_dropped()) {
             let operation = "start the thread that writes the trace";
-            return Err(Error::new(ErrorKind::OutOfResources, operation, error)
-                .remedy("raise the limit on threads (ulimit -u)"));
+            return Err(
+                Error::caused_by(ErrorKind::OutOfResources, operation, error)
+                    .remedy("raise the limit on threads (ulimit -u)"),
+            );
         }
         Ok(Self { shared, owner })
     }

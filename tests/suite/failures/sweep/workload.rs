@@ -184,6 +184,12 @@ fn copies(_: &mut Bench) -> Result<()> {
     );
     stream.copy_3d(cube.slice(1..)?, [2, 4], &mut edge, [1, 1], [1, 1, 2])?;
     assert_eq!(stream.download(&edge)?, [1, 5]);
+
+    let mut column = [0; 3];
+    stream.upload_2d(&[1, 2], 1, &matrix.share(), 3, [1, 2])?;
+    stream.keep(cube)?;
+    stream.download_2d(&matrix, 3, &mut column, 1, [1, 3])?;
+    assert_eq!(column, [1, 2, 7]);
     assert_eq!(stream.download(&stream.upload::<u8>(&[])?)?, [0; 0]);
     Ok(())
 }
