@@ -71,11 +71,16 @@ ioctls! {
     MapMemory = 0x18 "map_memory",
     UnmapMemory = 0x19 "unmap_memory",
     SetCuMask = 0x1a "set_cu_mask",
+    GetDmaBufInfo = 0x1c "get_dmabuf_info",
+    ImportDmaBuf = 0x1d "import_dmabuf",
     AllocQueueGws = 0x1e "alloc_queue_gws",
     Svm = 0x20 "svm",
     SetXnackMode = 0x21 "set_xnack_mode",
     AvailableMemory = 0x23 "available_memory",
+    ExportDmaBuf = 0x24 "export_dmabuf",
     RuntimeEnable = 0x25 "runtime_enable",
+    IpcImport = 0x80 "ipc_import",
+    IpcExport = 0x81 "ipc_export",
 }
 
 impl FromStr for Ioctl {
@@ -131,6 +136,7 @@ bitflags! {
     #[repr(transparent)]
     pub struct MemoryFlags: u32 {
         const VRAM = 1;
+        const GTT = 1 << 1;
         const USERPTR = 1 << 2;
         const DOORBELL = 1 << 3;
         const UNCACHED = 1 << 25;
@@ -166,6 +172,52 @@ pub struct AvailableMemory {
     pub gpu_id: u32,
 }
 
+#[repr(C)]
+pub struct DmaBufInfo {
+    pub size: u64,
+    pub metadata: u64,
+    pub metadata_size: u32,
+    pub gpu_id: u32,
+    pub flags: MemoryFlags,
+    pub fd: i32,
+}
+
+#[repr(C)]
+pub struct ImportDmaBuf {
+    /// Zero asks for none.
+    pub address: u64,
+    pub handle: u64,
+    pub gpu_id: u32,
+    pub fd: i32,
+}
+
+#[repr(C)]
+pub struct ExportDmaBuf {
+    pub handle: u64,
+    pub flags: u32,
+    pub fd: i32,
+}
+
+#[repr(C)]
+pub struct IpcExport {
+    pub handle: u64,
+    pub name: [u32; 4],
+    pub gpu_id: u32,
+    /// The thunk's own, which the importer gets back.
+    pub flags: u32,
+}
+
+#[repr(C)]
+pub struct IpcImport {
+    pub handle: u64,
+    pub address: u64,
+    /// Zero if the host cannot map it.
+    pub mmap_offset: u64,
+    pub name: [u32; 4],
+    pub gpu_id: u32,
+    pub flags: u32,
+}
+
 /// Followed by `count` of [`SvmAttribute`].
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -184,14 +236,19 @@ pub struct SvmAttribute {
 
 pub mod svm {
     pub const SET_ATTRIBUTES: u32 = 0;
+    pub const GET_ATTRIBUTES: u32 = 1;
 
+    pub const PREFERRED_LOCATION: u32 = 0;
+    pub const PREFETCH_LOCATION: u32 = 1;
     pub const ACCESS: u32 = 2;
     pub const ACCESS_IN_PLACE: u32 = 3;
     pub const NO_ACCESS: u32 = 4;
     pub const SET_FLAGS: u32 = 5;
     pub const CLEAR_FLAGS: u32 = 6;
+    pub const GRANULARITY: u32 = 7;
 
-    pub const FLAG_COHERENT: u32 = 2;
+    pub const SYSTEM_MEMORY: u32 = 0;
+    pub const NO_LOCATION: u32 = u32::MAX;
 }
 
 pub mod queue_type {

@@ -16,6 +16,8 @@ pub struct Chip {
     /// Copy engines for its peers, beside the [`HOST_ENGINES`].
     pub xgmi_engines: u32,
     pub wiring: Wiring,
+    /// Whether it can retry an access that faults (`kfd_process_xnack_mode`).
+    pub has_xnack: bool,
     /// The queues of all kinds that one process may have on it (`pqm_create_queue`).
     pub most_queues: usize,
     /// Lines of the node's `properties` file that are the same for each such GPU.
@@ -47,6 +49,7 @@ pub static GFX90A: Chip = Chip {
     vram: (64 << 30) - (16 << 20),
     xgmi_engines: 3,
     wiring: Wiring::Mi250x,
+    has_xnack: true,
     most_queues: 127,
     properties: &[
         ("gfx_target_version", 90010),
@@ -75,6 +78,7 @@ pub static GFX942: Chip = Chip {
     vram: (192 << 30) - (16 << 20),
     xgmi_engines: 14,
     wiring: Wiring::Mi300x,
+    has_xnack: true,
     most_queues: 255,
     properties: &[
         ("gfx_target_version", 90402),
@@ -104,6 +108,7 @@ pub static GFX1100: Chip = Chip {
     vram: (24 << 30) - (16 << 20),
     xgmi_engines: 0,
     wiring: Wiring::Pcie,
+    has_xnack: false,
     most_queues: 127,
     properties: &[
         ("gfx_target_version", 110000),
@@ -132,6 +137,7 @@ pub static GFX1201: Chip = Chip {
     vram: (16 << 30) - (16 << 20),
     xgmi_engines: 0,
     wiring: Wiring::Pcie,
+    has_xnack: false,
     most_queues: 127,
     properties: &[
         ("gfx_target_version", 120001),

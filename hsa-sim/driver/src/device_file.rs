@@ -1,100 +1,96 @@
-//! The file behind `/dev/kfd` and the render nodes: one sparse memfd that holds the doorbells, and
-//! the device memory that the host can map.
+//! The file behind `/dev/kfd` and the render nodes: the process's [`MemoryFile`], which holds the
+//! doorbells and the buffers.
 //!
-//! Every offset that the driver hands out is an offset in it, so `mmap` and `close` work unaided.
+//! The offsets that the driver hands out are offsets in it, so `mmap` and `close` work unaided. The
+//! exception is a buffer of another process, whose offset [`DeviceFile::redirect`] translates.
 
-use std::fs::File;
+use std::collections::BTreeMap;
 use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd, RawFd};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::os::fd::{AsFd, AsRawFd, IntoRawFd, RawFd};
+use std::sync::{Arc, Weak};
 
-use memmap2::{Advice, MmapOptions, MmapRaw};
+use hsa_sim_gpu::{Extent, MemoryFile};
+use parking_lot::Mutex;
 
 use crate::abi::{ENOMEM, Errno, Result};
-
-pub const PAGE: u64 = 4096;
-
-const FILE_BYTES: u64 = 1 << 62;
 
 /// ROCr 5.2 drops the low 32 bits from the offset of a GPU's first doorbell.
 const DOORBELL_STRIDE: u64 = 1 << 32;
 const DOORBELL_BYTES: u64 = 8192;
-const MEMORY_START: u64 = 1 << 40;
 
 pub struct DeviceFile {
-    file: Arc<File>,
+    file: MemoryFile,
     identity: Option<(u64, u64)>,
-    next_offset: AtomicU64,
-}
-
-/// Part of the file, mapped for the GPUs. Its pages exist from first use until it is dropped.
-pub struct Extent {
-    file: Arc<File>,
-    offset: u64,
-    view: MmapRaw,
+    /// The extents of other processes, by the offset that stands for each.
+    foreign: Mutex<BTreeMap<u64, Weak<Extent>>>,
+    /// The GPU whose render node each descriptor was last opened as.
+    render_nodes: Mutex<BTreeMap<RawFd, usize>>,
 }
 
 impl DeviceFile {
     /// An offset that can be mapped but not touched, for memory that is closed to the host.
-    pub const NOWHERE: u64 = FILE_BYTES;
+    pub const NOWHERE: u64 = 1 << 60;
+    /// The offsets from here on stand for the buffers of other processes.
+    pub const FOREIGN: u64 = 1 << 61;
 
     pub fn new() -> io::Result<Self> {
-        // SAFETY: the name ends with a NUL.
-        let fd = unsafe { libc::memfd_create(c"hsa-sim-driver".as_ptr(), libc::MFD_CLOEXEC) };
-        if fd < 0 {
-            return Err(io::Error::last_os_error());
-        }
-        // SAFETY: the descriptor is new, and nothing else owns it.
-        let file = unsafe { File::from_raw_fd(fd) };
-        file.set_len(FILE_BYTES)?;
+        let file = MemoryFile::new()?;
         Ok(Self {
-            file: Arc::new(file),
-            identity: identity(fd),
-            next_offset: AtomicU64::new(MEMORY_START),
+            identity: identity(file.as_fd().as_raw_fd()),
+            file,
+            foreign: Mutex::default(),
+            render_nodes: Mutex::default(),
         })
     }
 
-    /// A new descriptor, which the caller owns.
-    pub fn open(&self) -> Result<RawFd> {
-        let file = self.file.try_clone().map_err(|_| Errno(libc::EMFILE))?;
-        Ok(file.into_raw_fd())
+    /// A new descriptor, which the caller owns. `gpu` is given for a render node.
+    pub fn open(&self, gpu: Option<usize>) -> Result<RawFd> {
+        let fd = self.file.as_fd().try_clone_to_owned();
+        let fd = fd.map_err(|_| Errno(libc::EMFILE))?.into_raw_fd();
+        self.render_nodes.lock().extend(gpu.map(|gpu| (fd, gpu)));
+        Ok(fd)
     }
 
     pub fn descriptor(&self) -> RawFd {
-        self.file.as_raw_fd()
+        self.file.as_fd().as_raw_fd()
     }
 
     pub fn is(&self, fd: RawFd) -> bool {
         identity(fd) == self.identity
     }
 
-    /// Takes a part that was never used before. `bytes` is a whole number of pages.
+    /// The GPU whose render node this is.
+    pub fn gpu_of(&self, fd: RawFd) -> Option<usize> {
+        let gpu = self.render_nodes.lock().get(&fd).copied();
+        gpu.filter(|_| self.is(fd))
+    }
+
     pub fn allocate(&self, bytes: u64) -> Result<Extent> {
-        let advance = |offset: u64| offset.checked_add(bytes).filter(|&end| end <= FILE_BYTES);
-        let offset = self.next_offset.fetch_update(Relaxed, Relaxed, advance);
-        self.map(offset.map_err(|_| ENOMEM)?, bytes)
-            .map_err(|_| ENOMEM)
+        self.file.allocate(bytes).map_err(|_| ENOMEM)
     }
 
     pub fn doorbell_page(&self, gpu: usize) -> io::Result<Extent> {
-        self.map(gpu as u64 * DOORBELL_STRIDE, DOORBELL_BYTES)
+        self.file
+            .window(gpu as u64 * DOORBELL_STRIDE, DOORBELL_BYTES)
     }
 
-    fn map(&self, offset: u64, bytes: u64) -> io::Result<Extent> {
-        let mut options = MmapOptions::new();
-        let view = options
-            .offset(offset)
-            .len(bytes as usize)
-            .map_raw(&*self.file)?;
-        view.advise(Advice::DontFork)?;
-        view.advise(Advice::DontDump)?;
-        Ok(Extent {
-            file: self.file.clone(),
-            offset,
-            view,
-        })
+    /// The offset at which the host can `mmap` an extent from this file.
+    pub fn offset_of(&self, extent: &Arc<Extent>) -> u64 {
+        if self.file.holds(extent) {
+            return extent.offset();
+        }
+        let mut foreign = self.foreign.lock();
+        foreign.retain(|_, extent| extent.strong_count() != 0);
+        let last = foreign.last_key_value();
+        let offset = last.map_or(Self::FOREIGN, |(offset, _)| offset + hsa_sim_gpu::PAGE);
+        foreign.insert(offset, Arc::downgrade(extent));
+        offset
+    }
+
+    /// The extent of another process for which an offset stands.
+    pub fn redirect(&self, offset: u64) -> Option<Arc<Extent>> {
+        self.foreign.lock().get(&offset)?.upgrade()
     }
 }
 
@@ -104,31 +100,4 @@ fn identity(fd: RawFd) -> Option<(u64, u64)> {
     let status =
         unsafe { (libc::fstat(fd, status.as_mut_ptr()) == 0).then(|| status.assume_init()) };
     status.map(|status| (status.st_dev, status.st_ino))
-}
-
-impl Extent {
-    pub fn offset(&self) -> u64 {
-        self.offset
-    }
-
-    pub fn len(&self) -> u64 {
-        self.view.len() as u64
-    }
-
-    pub fn as_ptr(&self) -> *mut u8 {
-        self.view.as_mut_ptr()
-    }
-}
-
-impl Drop for Extent {
-    fn drop(&mut self) {
-        // Doorbell pages are shared, and a zero in one would ring its queue.
-        if self.offset < MEMORY_START {
-            return;
-        }
-        let punch = libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE;
-        let (offset, bytes) = (self.offset as i64, self.view.len() as i64);
-        // SAFETY: this only discards pages of our own file, which then read as zero.
-        unsafe { libc::fallocate(self.file.as_raw_fd(), punch, offset, bytes) };
-    }
 }

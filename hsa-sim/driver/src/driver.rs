@@ -5,16 +5,16 @@ use std::slice;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hsa_sim_gpu::{FrontEnd, GpuSet, Machine, Place, TICK_NANOS, Violation, ticks};
+use hsa_sim_gpu::{FrontEnd, GpuSet, Machine, PAGE, TICK_NANOS, Violation, ticks};
 use parking_lot::Mutex;
 
 use crate::abi::{self, EINVAL, Errno, Ioctl, Result};
 use crate::device_file::DeviceFile;
 use crate::events::Events;
 use crate::failures::Failures;
-use crate::memory::Memory;
+use crate::memory::{Memory, svm};
 use crate::queues::{Poller, Queues};
-use crate::settings::{Fabric, Settings};
+use crate::settings::Settings;
 use crate::topology::{Topology, gpu_id};
 
 pub struct Driver {
@@ -51,7 +51,7 @@ impl FrontEnd for Interrupts {
             not_present: (!violation.read_only).into(),
             read_only: violation.read_only.into(),
             // The hardware reports only the page.
-            address: violation.address & !(crate::device_file::PAGE - 1),
+            address: violation.address & !(PAGE - 1),
             gpu_id: gpu_id(violation.gpu),
             ..Default::default()
         });
@@ -68,11 +68,7 @@ impl Driver {
         let machine = Machine::new(settings.machine.clone(), interrupts);
         let file = Arc::new(DeviceFile::new()?);
         Ok(Self {
-            memory: Mutex::new(Memory::new(
-                machine.clone(),
-                file.clone(),
-                settings.large_bar,
-            )),
+            memory: Mutex::new(Memory::new(machine.clone(), file.clone(), &settings)),
             queues: Queues::new(machine.clone(), events.clone(), poller.clone(), &file)?,
             failures: Failures::new(settings.failure),
             topology: Topology { settings },
@@ -93,7 +89,7 @@ impl Driver {
                 Ioctl::GetVersion => *cast(args)? = abi::VERSION,
                 Ioctl::GetClockCounters => *cast(args)? = clock_counters(),
                 Ioctl::GetApertures => self.get_apertures(cast(args)?),
-                Ioctl::SetXnackMode => set_xnack_mode(cast(args)?)?,
+                Ioctl::SetXnackMode => self.set_xnack_mode(cast(args)?)?,
 
                 Ioctl::AllocMemory => self.allocate(cast(args)?)?,
                 Ioctl::FreeMemory => self.free(*cast(args)?)?,
@@ -101,6 +97,11 @@ impl Driver {
                 Ioctl::UnmapMemory => self.change_mappings(cast(args)?, GpuSet::without)?,
                 Ioctl::AvailableMemory => self.available_memory(cast(args)?)?,
                 Ioctl::Svm => self.svm(args.cast())?,
+                Ioctl::ExportDmaBuf => self.memory.lock().export_dma_buf(cast(args)?)?,
+                Ioctl::GetDmaBufInfo => self.memory.lock().dma_buf_info(cast(args)?)?,
+                Ioctl::ImportDmaBuf => self.memory.lock().import_dma_buf(cast(args)?)?,
+                Ioctl::IpcExport => self.memory.lock().ipc_export(cast(args)?)?,
+                Ioctl::IpcImport => self.memory.lock().ipc_import(cast(args)?)?,
 
                 Ioctl::CreateQueue => self.create_queue(args)?,
                 Ioctl::DestroyQueue => self.queues.destroy(*cast(args)?)?,
@@ -153,8 +154,10 @@ impl Driver {
     }
 
     fn free(&self, handle: u64) -> Result {
-        let buffer = self.memory.lock().buffer(handle)?;
-        self.queues.before_free(&buffer);
+        let block = self.memory.lock().block(handle)?;
+        if let Some(block) = block {
+            self.queues.before_free(&block);
+        }
         self.memory.lock().free(handle)
     }
 
@@ -166,18 +169,13 @@ impl Driver {
         change: fn(GpuSet, usize) -> GpuSet,
     ) -> Result {
         let memory = self.memory.lock();
-        let buffer = memory.buffer(args.handle)?;
+        let buffer = memory.block(args.handle)?.ok_or(EINVAL)?;
         let mut gpus = buffer.gpus();
         // SAFETY: the caller's promise.
         for &id in unsafe { array(args.gpu_ids.cast_mut(), args.count) }?.iter() {
             gpus = change(gpus, self.topology.gpu(id)?);
         }
-        if let (Place::Vram(owner), Fabric::None) = (buffer.place(), self.topology.settings.fabric)
-            && gpus.without(owner) != GpuSet::NONE
-        {
-            return Err(EINVAL);
-        }
-        buffer.set_gpus(gpus);
+        memory.set_gpus(&buffer, gpus)?;
         args.done = args.count;
         Ok(())
     }
@@ -195,18 +193,34 @@ impl Driver {
     unsafe fn svm(&self, args: *mut abi::Svm) -> Result {
         // SAFETY: the caller's promise. The attributes follow the structure.
         unsafe {
-            let svm: abi::Svm = *cast(args.cast())?;
-            if !self.topology.settings.svm || svm.operation != abi::svm::SET_ATTRIBUTES {
-                return Err(Errno(libc::EOPNOTSUPP));
+            let header: abi::Svm = *cast(args.cast())?;
+            if !self.topology.settings.svm {
+                return Err(Errno(libc::EPERM));
             }
-            let (range, attributes) = (
-                (svm.address, svm.size),
-                array(args.add(1).cast(), svm.count)?,
-            );
-            self.memory
-                .lock()
-                .set_svm_attributes(&self.topology, range, attributes)
+            let pages = header.address..header.address.wrapping_add(header.size);
+            let list = slice::from_raw_parts_mut(args.add(1).cast(), header.count as usize);
+            let (memory, topology) = (self.machine.memory(), &self.topology);
+            match header.operation {
+                abi::svm::SET_ATTRIBUTES => svm::set(memory, topology, pages, list),
+                abi::svm::GET_ATTRIBUTES => svm::get(memory, topology, pages, list),
+                _ => Err(EINVAL),
+            }
         }
+    }
+
+    /// A negative mode asks for the current one.
+    fn set_xnack_mode(&self, mode: &mut i32) -> Result {
+        let (memory, settings) = (self.machine.memory(), &self.topology.settings);
+        if *mode < 0 {
+            *mode = memory.has_xnack().into();
+        } else if self.queues.count() != 0 {
+            return Err(Errno(libc::EBUSY));
+        } else if *mode > 0 && !(settings.svm && settings.chip.has_xnack) {
+            return Err(Errno(libc::EPERM));
+        } else {
+            memory.set_xnack(*mode > 0);
+        }
+        Ok(())
     }
 
     /// # Safety
@@ -263,15 +277,6 @@ fn clock_counters() -> abi::ClockCounters {
         system: gpu * TICK_NANOS,
         system_frequency: 1_000_000_000,
     }
-}
-
-/// A negative mode asks for the current one. XNACK cannot be turned on.
-fn set_xnack_mode(mode: &mut i32) -> Result {
-    if *mode > 0 {
-        return Err(Errno(libc::EPERM));
-    }
-    *mode = 0;
-    Ok(())
 }
 
 /// # Safety

@@ -16,7 +16,7 @@ pub struct Settings {
     pub machine: hsa_sim_gpu::Settings,
     pub chip: &'static Chip,
     pub fabric: Fabric,
-    /// Whether ROCr locks host memory through the SVM interface.
+    /// Whether there is the SVM interface, for managed memory and XNACK. ROCr also locks by it.
     pub svm: bool,
     /// Whether the host can map VRAM.
     pub large_bar: bool,
@@ -63,7 +63,7 @@ impl Settings {
             machine,
             chip,
             fabric,
-            svm: read("HSA_RS_SIM_SVM", boolean)?.unwrap_or(false),
+            svm: read("HSA_RS_SIM_SVM", boolean)?.unwrap_or(true),
             large_bar,
             queue_exceptions: read("HSA_RS_SIM_QUEUE_EXCEPTIONS", boolean)?.unwrap_or(true),
             pcie_atomics: read("HSA_RS_SIM_PCIE_ATOMICS", boolean)?.unwrap_or(true),

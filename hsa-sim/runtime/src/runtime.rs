@@ -68,6 +68,7 @@ impl Runtime {
             faults: faults.clone(),
         };
         let machine = Machine::new(settings, interrupts);
+        machine.memory().set_xnack(environment.xnack);
         let memory = Memory::new(&machine);
         describe_fault(None);
         Ok(Self {

@@ -95,29 +95,38 @@ exports! {
         hsa_executable_symbol_get_info
     }
     optional {
+        hsa_signal_exchange_scacq_screl since V5_2
         hsa_amd_signal_wait_any since V5_2
         hsa_amd_queue_set_priority since V5_2
+        hsa_amd_queue_cu_get_mask since V5_2
         hsa_amd_queue_cu_set_mask since V5_2
+        hsa_amd_ipc_memory_create since V5_2
+        hsa_amd_ipc_memory_attach since V5_2
+        hsa_amd_ipc_memory_detach since V5_2
+        hsa_amd_ipc_signal_create since V5_2
+        hsa_amd_ipc_signal_attach since V5_2
+        hsa_amd_svm_attributes_set since V5_2
+        hsa_amd_svm_attributes_get since V5_2
+        hsa_amd_svm_prefetch_async since V5_2
         hsa_amd_memory_async_copy_on_engine since V6_0
         hsa_amd_memory_copy_engine_status since V6_0
+        hsa_amd_portable_export_dmabuf since V6_0
+        hsa_amd_vmem_address_reserve since V6_0
+        hsa_amd_vmem_address_free since V6_0
+        hsa_amd_vmem_handle_create since V6_0
+        hsa_amd_vmem_handle_release since V6_0
         hsa_amd_vmem_map since V6_0
+        hsa_amd_vmem_unmap since V6_0
+        hsa_amd_vmem_set_access since V6_0
+        hsa_amd_vmem_export_shareable_handle since V6_0
+        hsa_amd_vmem_import_shareable_handle since V6_0
         hsa_amd_agent_set_async_scratch_limit since V6_3
         hsa_amd_queue_get_info since V6_3
         hsa_amd_enable_logging since V6_3
     }
 }
 
-// Programs tell ROCr's releases apart by the presence of these four. Calling one is a named error.
-
-extern "C" fn hsa_amd_vmem_map(
-    _: *mut c_void,
-    _: usize,
-    _: usize,
-    _: hsa_amd_vmem_alloc_handle_t,
-    _: u64,
-) -> hsa_status_t {
-    call(|_| Err(Failure::not_simulated("hsa_amd_vmem_map")))
-}
+// Programs tell ROCr's releases apart by the presence of these three. Calling one is a named error.
 
 extern "C" fn hsa_amd_agent_set_async_scratch_limit(_: hsa_agent_t, _: usize) -> hsa_status_t {
     call(|_| Err(Failure::not_simulated("the scratch limit")))

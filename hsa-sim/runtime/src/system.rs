@@ -102,6 +102,14 @@ pub unsafe extern "C" fn hsa_system_get_info(
             HSA_SYSTEM_INFO_TIMESTAMP => (ticks() * TICK_NANOS).into(),
             HSA_SYSTEM_INFO_TIMESTAMP_FREQUENCY => 1_000_000_000u64.into(),
             HSA_AMD_SYSTEM_INFO_BUILD_VERSION => (c"simulated".as_ptr() as u64).into(),
+            HSA_AMD_SYSTEM_INFO_SVM_SUPPORTED => true.into(),
+            HSA_AMD_SYSTEM_INFO_SVM_ACCESSIBLE_BY_DEFAULT => runtime.environment.xnack.into(),
+            HSA_AMD_SYSTEM_INFO_DMABUF_SUPPORTED
+            | HSA_AMD_SYSTEM_INFO_VIRTUAL_MEM_API_SUPPORTED
+                if release >= Release::V6_0 =>
+            {
+                true.into()
+            }
             HSA_AMD_SYSTEM_INFO_XNACK_ENABLED if release >= Release::V6_0 => {
                 runtime.environment.xnack.into()
             }

@@ -1,94 +1,89 @@
-//! Shared virtual memory: the process's own pages, which GPUs see at the same address.
-//!
-//! ROCr never takes a range back. The real driver forgets it at `munmap`; this one cannot see
-//! that, and forgets it when the addresses are put to another use.
+//! The attributes of the SVM ioctl, translated to and from those of the machine.
 
-use std::sync::Arc;
+use std::ops::Range;
 
-use hsa_sim_gpu::{Block, BlockSpec, GpuSet, Place};
+use hsa_sim_gpu::{AddressSpace, Place, SvmAccess, SvmAttributes, SvmError, SvmFlags};
 
-use super::{Memory, check_host_pages, host_backing};
 use crate::abi::svm::*;
-use crate::abi::{Errno, Result, SvmAttribute};
-use crate::topology::Topology;
+use crate::abi::{EINVAL, Errno, Result, SvmAttribute};
+use crate::topology::{Topology, gpu_id};
 
-pub(super) struct Range {
-    block: Arc<Block>,
-    fine: bool,
+/// # Safety
+/// The pages stay mapped for as long as a GPU is given work on them.
+pub unsafe fn set(
+    memory: &AddressSpace,
+    topology: &Topology,
+    pages: Range<u64>,
+    list: &[SvmAttribute],
+) -> Result {
+    // The list is checked whole before anything changes.
+    apply(
+        &mut memory.svm(pages.clone()).map_err(errno)?.common,
+        topology,
+        list,
+    )?;
+    let change = |attributes: &mut SvmAttributes| _ = apply(attributes, topology, list);
+    // SAFETY: the caller's promise.
+    unsafe { memory.change_svm(pages, change) }.map_err(errno)
 }
 
-impl Memory {
-    /// # Safety
-    /// The pages stay mapped for as long as a GPU is given work on them.
-    pub unsafe fn set_svm_attributes(
-        &mut self,
-        topology: &Topology,
-        (address, len): (u64, u64),
-        attributes: &[SvmAttribute],
-    ) -> Result {
-        check_host_pages(address, len)?;
-        let same = self.svm_ranges.get(&address);
-        let same = same.filter(|range| range.block.end() == address + len);
-        let (mut gpus, mut fine) = match same {
-            Some(range) => (range.block.gpus(), range.fine),
-            None => (GpuSet::NONE, true),
-        };
-        for &SvmAttribute { kind, value } in attributes {
-            match kind {
-                ACCESS | ACCESS_IN_PLACE => gpus = gpus.with(topology.gpu(value)?),
-                NO_ACCESS => gpus = gpus.without(topology.gpu(value)?),
-                SET_FLAGS | CLEAR_FLAGS if value & FLAG_COHERENT != 0 => fine = kind == SET_FLAGS,
-                // The rest are hints about migration.
-                _ => {}
-            }
+fn apply(to: &mut SvmAttributes, topology: &Topology, list: &[SvmAttribute]) -> Result {
+    let place = |id| match id {
+        SYSTEM_MEMORY => Ok(Place::Host),
+        id => topology.gpu(id).map(Place::Vram),
+    };
+    for &SvmAttribute { kind, value } in list {
+        match kind {
+            PREFERRED_LOCATION if value == NO_LOCATION => to.preferred = None,
+            PREFERRED_LOCATION => to.preferred = Some(place(value)?),
+            PREFETCH_LOCATION => to.prefetched = Some(place(value)?),
+            ACCESS => to.set_access(topology.gpu(value)?, Some(SvmAccess::Migrating)),
+            ACCESS_IN_PLACE => to.set_access(topology.gpu(value)?, Some(SvmAccess::InPlace)),
+            NO_ACCESS => to.set_access(topology.gpu(value)?, None),
+            SET_FLAGS => to.flags.insert(SvmFlags::from_bits_retain(value)),
+            CLEAR_FLAGS => to.flags.remove(SvmFlags::from_bits_retain(value)),
+            GRANULARITY => to.granularity = value.min(63),
+            _ => return Err(EINVAL),
         }
-        if let Some(range) = same.filter(|range| range.fine == fine) {
-            range.block.set_gpus(gpus);
-            return Ok(());
-        }
-        self.forget_svm(address, len);
-        // SAFETY: the caller's promise.
-        unsafe { self.insert_svm(address..address + len, fine, gpus) }
     }
+    Ok(())
+}
 
-    /// Cuts a range out of every SVM range that overlaps it.
-    pub(super) fn forget_svm(&mut self, address: u64, len: u64) {
-        for block in self.machine.memory().overlapping(address, len) {
-            let Some(Range { fine, .. }) = self.svm_ranges.remove(&block.address()) else {
-                continue;
-            };
-            let gpus = block.gpus();
-            let _ = self.machine.free(&block);
-            for rest in [block.address()..address, address + len..block.end()] {
-                if !rest.is_empty() {
-                    // SAFETY: the promise made for the whole range holds for its parts.
-                    let _ = unsafe { self.insert_svm(rest, fine, gpus) };
+pub fn get(
+    memory: &AddressSpace,
+    topology: &Topology,
+    pages: Range<u64>,
+    list: &mut [SvmAttribute],
+) -> Result {
+    let summary = memory.svm(pages).map_err(errno)?;
+    let location = |place| match place {
+        None => NO_LOCATION,
+        Some(Place::Host) => SYSTEM_MEMORY,
+        Some(Place::Vram(gpu)) => gpu_id(gpu),
+    };
+    for SvmAttribute { kind, value } in list {
+        match *kind {
+            PREFERRED_LOCATION => *value = location(summary.common.preferred),
+            PREFETCH_LOCATION => *value = location(summary.common.prefetched),
+            ACCESS => {
+                *kind = match summary.common.access_of(topology.gpu(*value)?) {
+                    Some(SvmAccess::Migrating) => ACCESS,
+                    Some(SvmAccess::InPlace) => ACCESS_IN_PLACE,
+                    None => NO_ACCESS,
                 }
             }
+            SET_FLAGS => *value = summary.common.flags.bits(),
+            CLEAR_FLAGS => *value = !summary.any_flags.bits(),
+            GRANULARITY => *value = summary.common.granularity,
+            _ => return Err(EINVAL),
         }
     }
+    Ok(())
+}
 
-    /// # Safety
-    /// As for [`Self::set_svm_attributes`].
-    unsafe fn insert_svm(
-        &mut self,
-        pages: std::ops::Range<u64>,
-        fine: bool,
-        gpus: GpuSet,
-    ) -> Result {
-        let spec = BlockSpec {
-            address: pages.start,
-            len: pages.end - pages.start,
-            place: Place::Host,
-            fine,
-            read_only: false,
-            name: "SVM range",
-            // SAFETY: the caller's promise.
-            backing: unsafe { host_backing(pages.start) }?,
-        };
-        let block = (self.machine.memory().insert(spec)).map_err(|_| Errno(libc::EADDRINUSE))?;
-        block.set_gpus(gpus);
-        self.svm_ranges.insert(pages.start, Range { block, fine });
-        Ok(())
+fn errno(error: SvmError) -> Errno {
+    match error {
+        SvmError::NotMapped => Errno(libc::EFAULT),
+        SvmError::InUse => Errno(libc::EADDRINUSE),
     }
 }

@@ -2,6 +2,8 @@
 
 use std::ffi::{c_char, c_int, c_void};
 
+use hsa_sim_gpu::MAX_GPUS;
+
 use super::files::open_device;
 use crate::process;
 use crate::topology::GPU_CLOCK_HZ;
@@ -19,17 +21,18 @@ struct GpuInfo {
 
 const GPU_INFO_BYTES: usize = 416;
 
-/// Every simulated device has the address of this as its handle.
-static DEVICE: u8 = 0;
+/// The handle of each simulated device is the address of one of these.
+static DEVICES: [u8; MAX_GPUS] = [0; MAX_GPUS];
 
-fn device() -> *const c_void {
-    (&raw const DEVICE).cast()
+/// The GPU for which a device handle stands, if it is one of ours.
+pub(super) fn gpu_of(device: *const c_void) -> Option<usize> {
+    Some(device.addr().wrapping_sub(DEVICES.as_ptr().addr())).filter(|&gpu| gpu < MAX_GPUS)
 }
 
 #[unsafe(export_name = "drmOpenRender")]
 unsafe extern "C" fn open_render(minor: c_int) -> c_int {
     if process::running().is_some() {
-        return open_device();
+        return open_device(Some(minor as usize));
     }
     // SAFETY: the caller keeps libdrm's contract.
     unsafe {
@@ -47,11 +50,11 @@ unsafe extern "C" fn amdgpu_device_initialize(
     type Next = unsafe extern "C" fn(c_int, *mut u32, *mut u32, *mut *const c_void) -> c_int;
     // SAFETY: the caller keeps libdrm's contract.
     unsafe {
-        if !process::running().is_some_and(|driver| driver.device_file.is(fd)) {
+        let Some(gpu) = process::running().and_then(|driver| driver.device_file.gpu_of(fd)) else {
             let next = next!(c"amdgpu_device_initialize": Next);
             return next.map_or(-libc::ENODEV, |next| next(fd, major, minor, handle));
-        }
-        (*major, *minor, *handle) = (3, 54, device());
+        };
+        (*major, *minor, *handle) = (3, 54, DEVICES.as_ptr().wrapping_add(gpu).cast());
     }
     0
 }
@@ -64,7 +67,7 @@ macro_rules! device_function {
             type Next = unsafe extern "C" fn(*const c_void $(, $type)*) -> $result;
             // SAFETY: the caller keeps libdrm's contract.
             unsafe {
-                if handle != device() && let Some(next) = next!($symbol: Next) {
+                if gpu_of(handle).is_none() && let Some(next) = next!($symbol: Next) {
                     return next(handle $(, $argument)*);
                 }
             }

@@ -13,19 +13,25 @@ use crate::process;
 
 const TOPOLOGY: &str = "/sys/devices/virtual/kfd/kfd/topology/";
 
-pub(super) fn open_device() -> c_int {
+/// The minor number of the first GPU's render node.
+const FIRST_MINOR: usize = 128;
+
+/// Opens a render node by its minor number, or else `/dev/kfd`.
+pub(super) fn open_device(minor: Option<usize>) -> c_int {
     let Some(driver) = process::start() else {
         return fail(libc::EINVAL, -1);
     };
-    (driver.device_file.open()).unwrap_or_else(|errno| fail(errno.0, -1))
+    let gpu = minor.and_then(|minor| minor.checked_sub(FIRST_MINOR));
+    (driver.device_file.open(gpu)).unwrap_or_else(|errno| fail(errno.0, -1))
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn open(path: *const c_char, flags: c_int, mode: c_uint) -> c_int {
     // SAFETY: the caller keeps the contract of `open`.
     unsafe {
-        if text(path) == "/dev/kfd" || is_render_node(text(path)) {
-            return open_device();
+        let minor = render_minor(text(path));
+        if text(path) == "/dev/kfd" || minor.is_some() {
+            return open_device(minor);
         }
         let next = next!(c"open": unsafe extern "C" fn(*const c_char, c_int, ...) -> c_int);
         next.map_or(-1, |open| open(path, flags, mode))
@@ -33,8 +39,9 @@ unsafe extern "C" fn open(path: *const c_char, flags: c_int, mode: c_uint) -> c_
 }
 
 /// Until the process turns to amdkfd, a render node is one of the machine's own.
-fn is_render_node(path: &str) -> bool {
-    path.starts_with("/dev/dri/renderD") && process::running().is_some()
+fn render_minor(path: &str) -> Option<usize> {
+    let minor = path.strip_prefix("/dev/dri/renderD")?.parse().ok();
+    minor.filter(|_| process::running().is_some())
 }
 
 #[unsafe(no_mangle)]

@@ -15,7 +15,9 @@ macro_rules! next {
 
 mod control;
 mod drm;
+mod drm_buffers;
 mod files;
+mod mappings;
 
 use std::ffi::{CStr, c_char, c_int};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::*};
 
-use crate::device_file::Extent;
+use hsa_sim_gpu::Extent;
 
 /// Doorbells in a GPU's page, and so the most queues in a process.
 pub const SLOTS: u32 = 1024;
@@ -22,7 +22,7 @@ impl Doorbell {
         // Real doorbells are uncached. These are spread out, or threads that ring different ones
         // would contend for a cache line.
         let offset = u64::from(slot % SPREAD * (SLOTS / SPREAD) + slot / SPREAD) * 8;
-        assert!(offset < page.len());
+        assert!(offset < page.size());
         let doorbell = Self { page, offset };
         doorbell.word().store(SILENT, SeqCst);
         doorbell

@@ -11,7 +11,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hsa_sim_gpu::{Block, HIGHEST_PRIORITY, Machine};
+use hsa_sim_gpu::{Block, Extent, HIGHEST_PRIORITY, Machine};
 use parking_lot::Mutex;
 
 pub use poller::Poller;
@@ -20,7 +20,7 @@ use crate::abi::{
     AllocQueueGws, CreateQueue, EINVAL, ENOMEM, Errno, Result, UpdateQueue, queue_type,
 };
 use crate::chip::{HOST_ENGINES, QUEUES_PER_ENGINE};
-use crate::device_file::{DeviceFile, Extent};
+use crate::device_file::DeviceFile;
 use crate::events::Events;
 use crate::topology::Topology;
 use aql::AqlQueue;

@@ -1,17 +1,20 @@
 //! The host bytes behind a block.
 
 use std::any::Any;
+use std::io;
 use std::ptr::NonNull;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::*};
+use std::sync::{Arc, OnceLock};
 
 use memmap2::{MmapOptions, MmapRaw};
+use once_cell::sync::OnceCell;
 use parking_lot::Mutex;
+
+use super::{Extent, MemoryFile, PAGE};
 
 /// What new memory holds, so that a program cannot count on zeros.
 pub const POISON: u8 = 0xcd;
 
-const PAGE: u64 = 4096;
 /// Smaller blocks come from the heap, since a process may only have about 65,000 mappings.
 const OWN_MAPPING: u64 = 1 << 20;
 
@@ -27,6 +30,8 @@ enum Source {
         poison: bool,
         /// `None` inside if the host had no room.
         made: OnceLock<Option<Private>>,
+        /// Where the bytes are instead, once they have been shared.
+        moved: OnceCell<Arc<Extent>>,
     },
 }
 
@@ -57,6 +62,7 @@ impl Backing {
         Self(Source::Private {
             poison,
             made: OnceLock::new(),
+            moved: OnceCell::new(),
         })
     }
 
@@ -64,12 +70,43 @@ impl Backing {
     pub(super) fn open(&self, len: u64) -> Option<(NonNull<u8>, Option<&Private>)> {
         match &self.0 {
             Source::Host { start, .. } => Some((*start, None)),
-            Source::Private { poison, made } => {
+            Source::Private {
+                poison,
+                made,
+                moved,
+            } => {
+                if let Some(extent) = moved.get() {
+                    return Some((NonNull::new(extent.as_ptr())?, None));
+                }
                 let private = made.get_or_init(|| Private::new(len, *poison)).as_ref()?;
                 let lazy = !private.poisoned.is_empty();
                 Some((private.start, lazy.then_some(private)))
             }
         }
+    }
+
+    /// Moves `len` private bytes into a file, unless they are there. No access to them is under way
+    /// or begins while the result of `pause` lives.
+    pub(super) fn move_to<Guard>(
+        &self,
+        file: &MemoryFile,
+        len: u64,
+        pause: impl FnOnce() -> Guard,
+    ) -> io::Result<Arc<Extent>> {
+        let Source::Private { made, moved, .. } = &self.0 else {
+            return Err(io::ErrorKind::Unsupported.into());
+        };
+        // It must outlive the initialisation, which is what makes the new place known.
+        let mut paused = None;
+        let extent = moved.get_or_try_init(|| {
+            let extent = file.allocate(len)?;
+            paused = Some(pause());
+            if let Some(Some(private)) = made.get() {
+                private.copy_to(&extent, len);
+            }
+            Ok(Arc::new(extent))
+        });
+        extent.cloned()
     }
 }
 
@@ -109,6 +146,24 @@ impl Private {
             poisoned,
             poisoning: Mutex::new(()),
         })
+    }
+
+    /// Copies the pages that have been touched and are not all zero. Nothing may be using them.
+    fn copy_to(&self, extent: &Extent, len: u64) {
+        for page in 0..len.div_ceil(PAGE) {
+            let word = self.poisoned.get(page as usize / 64);
+            if word.is_some_and(|word| word.load(Acquire) >> (page % 64) & 1 == 0) {
+                continue;
+            }
+            let (offset, bytes) = ((page * PAGE) as usize, PAGE.min(len - page * PAGE) as usize);
+            // SAFETY: both hold `len` bytes, and nothing else touches either now.
+            unsafe {
+                let from = std::slice::from_raw_parts(self.start.add(offset).as_ptr(), bytes);
+                if from.iter().any(|&byte| byte != 0) {
+                    extent.as_ptr().add(offset).copy_from(from.as_ptr(), bytes);
+                }
+            }
+        }
     }
 
     /// Poisons those pages of a range that have never been touched.

@@ -1,15 +1,16 @@
 //! One allocation, and the GPUs that it is mapped for.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::*};
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::*};
+use std::time::{Duration, Instant};
+use std::{fmt, io};
 
 use parking_lot::Mutex;
 
 use super::backing::{Backing, Private};
+use super::{Extent, MemoryFile, SvmAttributes};
 use crate::MAX_GPUS;
 use crate::checks::{Cached, Shadow};
 use crate::lane::Work;
@@ -93,7 +94,11 @@ pub struct Block {
     pub(crate) id: u64,
     pub(crate) label: Label,
     pub(crate) read_only: bool,
+    /// Set if it is a range of the process's own memory.
+    pub(super) svm: Option<SvmAttributes>,
     backing: Backing,
+    /// While its bytes are moved, no access may begin.
+    is_moving: AtomicBool,
     gpus: AtomicU32,
     /// Accesses under way, by GPU.
     pins: [AtomicU32; MAX_GPUS],
@@ -115,7 +120,9 @@ impl Block {
                 name: spec.name,
             },
             read_only: spec.read_only,
+            svm: None,
             backing: spec.backing,
+            is_moving: AtomicBool::new(false),
             gpus: AtomicU32::new(0),
             pins: Default::default(),
             users: Mutex::default(),
@@ -157,6 +164,36 @@ impl Block {
         }
     }
 
+    /// Whether it is fine-grained.
+    pub fn is_fine(&self) -> bool {
+        self.label.fine
+    }
+
+    /// Moves the bytes of a [private](Backing::private) block into `file`, once, so that they can
+    /// be shared. Work that uses the block pauses meanwhile.
+    pub fn share(&self, file: &MemoryFile) -> io::Result<Arc<Extent>> {
+        self.backing.move_to(file, self.label.len, || {
+            self.pause_accesses();
+            scopeguard::guard((), |()| self.is_moving.store(false, SeqCst))
+        })
+    }
+
+    /// A thread that holds one pin may be waiting for a second, so this gives way now and then.
+    fn pause_accesses(&self) {
+        loop {
+            self.is_moving.store(true, SeqCst);
+            let start = Instant::now();
+            while start.elapsed() < Duration::from_millis(20) {
+                if self.pins.iter().all(|pins| pins.load(SeqCst) == 0) {
+                    return;
+                }
+                std::thread::sleep(Duration::from_micros(20));
+            }
+            self.is_moving.store(false, SeqCst);
+            std::thread::sleep(Duration::from_micros(200));
+        }
+    }
+
     /// Says that no GPU caches it, as with memory for kernel arguments.
     pub fn set_uncached(&self) {
         self.cached.lock().is_uncacheable = true;
@@ -186,9 +223,17 @@ impl Pin {
         if !block.gpus().contains(gpu) {
             return None;
         }
-        let (start, lazy) = block.backing.open(block.label.len)?;
-        let lazy = lazy.map(NonNull::from);
         block.pins[gpu].fetch_add(1, SeqCst);
+        while block.is_moving.load(SeqCst) {
+            block.pins[gpu].fetch_sub(1, SeqCst);
+            std::thread::sleep(Duration::from_micros(20));
+            block.pins[gpu].fetch_add(1, SeqCst);
+        }
+        let Some((start, lazy)) = block.backing.open(block.label.len) else {
+            block.pins[gpu].fetch_sub(1, SeqCst);
+            return None;
+        };
+        let lazy = lazy.map(NonNull::from);
         let pin = Self {
             block,
             gpu,

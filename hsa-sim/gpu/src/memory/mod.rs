@@ -2,21 +2,28 @@
 
 mod backing;
 mod block;
+mod file;
+mod svm;
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use parking_lot::{Mutex, RwLock};
 
 pub use backing::{Backing, POISON};
 pub(crate) use block::Pin;
 pub use block::{Block, BlockSpec, GpuSet, Place};
+pub use file::{Description, Extent, ExtentId, ExtentSource, MemoryFile};
+pub use svm::{SvmAccess, SvmAttributes, SvmError, SvmFlags, SvmSummary, is_mapped};
 
 use crate::abi::{AmdQueue, AmdSignal};
 use crate::lane::Work;
 use crate::{Check, Halted, Machine, Violation};
 
+/// The size of a page.
+pub const PAGE: u64 = 4096;
 /// How many freed blocks are remembered, to name them in a fault.
 const REMEMBERED: usize = 1024;
 /// How far from a block an address is still described by it.
@@ -28,6 +35,7 @@ pub struct AddressSpace {
     blocks: RwLock<BTreeMap<u64, Arc<Block>>>,
     freed: Mutex<VecDeque<block::Label>>,
     serial: AtomicU64,
+    xnack: AtomicBool,
 }
 
 /// A block was empty, or overlapped another.
@@ -55,6 +63,7 @@ impl AddressSpace {
     pub fn insert(&self, spec: BlockSpec) -> Result<Arc<Block>, Overlap> {
         let end = spec.address.checked_add(spec.len).ok_or(Overlap)?;
         let mut blocks = self.blocks.write();
+        self.forget_svm(&mut blocks, &(spec.address..end));
         let below = blocks.range(..end).next_back();
         if spec.len == 0 || below.is_some_and(|(_, block)| block.end() > spec.address) {
             return Err(Overlap);
@@ -73,12 +82,7 @@ impl AddressSpace {
 
     /// The blocks that overlap a range, in order.
     pub fn overlapping(&self, address: u64, len: u64) -> Vec<Arc<Block>> {
-        let blocks = self.blocks.read();
-        let below = blocks.range(..address.saturating_add(len)).rev();
-        let inside = below.take_while(|(_, block)| block.end() > address);
-        let mut found: Vec<_> = inside.map(|(_, block)| block.clone()).collect();
-        found.reverse();
-        found
+        overlapping(&self.blocks.read(), &(address..address.saturating_add(len)))
     }
 
     /// Like [`Machine::free`], but unchecked: for the front end's own blocks.
@@ -96,7 +100,11 @@ impl AddressSpace {
 
     /// The block that holds an address, if the GPU may use it, kept mapped meanwhile.
     pub(crate) fn pin(&self, gpu: usize, address: u64) -> Option<Pin> {
-        Pin::new(self.find(address)?, gpu)
+        let block = match self.find(address) {
+            Some(block) if block.svm.is_none() => block,
+            known => self.find_pageable(address, known)?,
+        };
+        Pin::new(block, gpu)
     }
 
     pub(crate) fn with<T: Shared, R>(
@@ -133,9 +141,18 @@ impl AddressSpace {
         match below.into_iter().chain(above).min_by_key(|near| near.0) {
             Some((0, _, block)) => format!("just past the end of {block}"),
             Some((gap, side, block)) if gap < NEAR => format!("{gap} bytes {side} of {block}"),
+            _ if self.has_xnack() => "in no allocation, nor in memory that can be used so".into(),
             _ => "in no allocation (ordinary host memory must be locked first)".into(),
         }
     }
+}
+
+fn overlapping(blocks: &BTreeMap<u64, Arc<Block>>, range: &Range<u64>) -> Vec<Arc<Block>> {
+    let below = blocks.range(..range.end).rev();
+    let inside = below.take_while(|(_, block)| block.end() > range.start);
+    let mut found: Vec<_> = inside.map(|(_, block)| block.clone()).collect();
+    found.reverse();
+    found
 }
 
 impl Machine {

@@ -134,6 +134,11 @@ impl Queue {
         self.shared.share.lock().units = units.collect();
     }
 
+    /// The compute units that later dispatches may use.
+    pub fn compute_units(&self) -> Arc<[u32]> {
+        self.shared.share.lock().units.clone()
+    }
+
     /// Gives it the GPU's barriers between groups (GWS), or takes them away.
     pub fn set_cooperative(&self, cooperative: bool) {
         self.shared.share.lock().barriers = cooperative.then(Arc::default);

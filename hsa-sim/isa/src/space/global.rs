@@ -141,11 +141,16 @@ impl<'a> Global<'a> {
     /// One access for the whole wave.
     pub fn read_words(&mut self, address: u64, kind: AccessKind, words: &mut [u32]) -> Faulting {
         let size = size_of_val(words);
-        self.resolve(address, size, 0..1, kind)?.perform(|units| {
-            units.read(size, 0..1, |word, _, value| words[word] = value);
-            0
-        })?;
-        Ok(())
+        let mut read = |units: &Units| units.read(size, 0..1, |word, _, value| words[word] = value);
+        match self.resolve(address, size, 0..1, kind) {
+            Ok(resolved) => resolved
+                .perform(|units| {
+                    read(units);
+                    0
+                })
+                .map(drop),
+            Err(fault) => self.across_pages(fault, &mut read),
+        }
     }
 
     /// One access for the whole wave.
@@ -156,6 +161,51 @@ impl<'a> Global<'a> {
                 units.write(size, 0..1, |word, _| words[word]);
                 0
             })?;
+        Ok(())
+    }
+
+    /// Tries a refused access of one lane again as two, if it crosses the end of a page. The pages
+    /// may belong to different blocks, as in a buffer that has grown.
+    #[cold]
+    fn across_pages(&mut self, fault: FaultKind, visit: &mut dyn FnMut(&Units)) -> Faulting {
+        const PAGE: u64 = 4096;
+        let FaultKind::Memory(access) = fault else {
+            return Err(fault);
+        };
+        let (size, lane) = (access.len as usize, usize::from(access.lane));
+        let (room, bytes) = (
+            (PAGE - access.address % PAGE) as usize,
+            [const { AtomicU8::new(0) }; 64],
+        );
+        let Some(whole) = bytes.get(..size).filter(|_| room < size) else {
+            return Err(fault);
+        };
+        let writes = access.kind == AccessKind::Write;
+        if writes {
+            visit(&Units::Bytes(whole));
+        }
+        for part in [0..room, room..size] {
+            let address = access.address.wrapping_add(part.start as u64);
+            let Ok(resolved) = self.resolve(address, part.len(), lane..lane + 1, access.kind)
+            else {
+                return Err(fault);
+            };
+            let (ours, theirs) = (&whole[part], resolved.shown.bytes);
+            let (from, to) = if writes {
+                (ours, theirs)
+            } else {
+                (theirs, ours)
+            };
+            resolved.perform(|_| {
+                for (from, to) in from.iter().zip(to) {
+                    to.store(from.load(Acquire), Release);
+                }
+                0
+            })?;
+        }
+        if !writes {
+            visit(&Units::Bytes(whole));
+        }
         Ok(())
     }
 
@@ -190,7 +240,11 @@ impl<'a> Global<'a> {
                     )?;
                     mask &= !run;
                 }
-                Err(fault) if count == 1 => return Err(fault),
+                Err(fault) if count == 1 => {
+                    let mut visit = |units: &Units| visit(units, first..first + 1);
+                    self.across_pages(fault, &mut visit)?;
+                    mask &= !run;
+                }
                 Err(_) => apart = run,
             }
         }

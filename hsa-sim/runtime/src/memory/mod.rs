@@ -1,28 +1,35 @@
-//! Memory from pools, locked memory, and what can be asked about a pointer.
+//! Memory from pools, locked, virtual, managed and shared memory, and what can be asked about a
+//! pointer.
 
 mod allocation;
 mod lock;
 mod pointer;
 mod region;
+mod sharing;
+mod svm;
+mod virtual_memory;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use hsa_sim_gpu::{GpuSet, MAX_GPUS, Machine};
+use hsa_sim_gpu::{GpuSet, MAX_GPUS, Machine, MemoryFile, PAGE};
 use hsa_sys::*;
+use once_cell::sync::OnceCell;
 use parking_lot::{Mutex, RwLock};
 
 pub use allocation::*;
 pub use lock::*;
 pub use pointer::*;
 pub use region::{DEVICE_ADDRESSES, Region, host_pages};
+pub use sharing::*;
+pub use svm::*;
+pub use virtual_memory::*;
 
 use crate::node::Agent;
 use crate::runtime::Runtime;
 use crate::status::Result;
 
-pub const PAGE: u64 = 4096;
 /// The memory of one NUMA node.
 const HOST_BYTES: u64 = 128 << 30;
 
@@ -34,6 +41,11 @@ pub struct Memory {
     /// By address.
     allocations: RwLock<BTreeMap<u64, Allocation>>,
     locks: Mutex<Locks>,
+    virtual_memory: Mutex<VirtualMemory>,
+    /// The allocations of other processes, by address.
+    imports: Mutex<BTreeMap<u64, Region>>,
+    /// Made when something is first shared.
+    file: OnceCell<MemoryFile>,
 }
 
 /// Bytes counted against an agent's memory, until this is dropped.
@@ -51,6 +63,9 @@ impl Memory {
             next_address: Mutex::new(region::DEVICE_ADDRESSES.start),
             allocations: RwLock::default(),
             locks: Mutex::default(),
+            virtual_memory: Mutex::default(),
+            imports: Mutex::default(),
+            file: OnceCell::new(),
         }
     }
 

@@ -5,6 +5,7 @@ mod pool;
 mod visible;
 
 use hsa_sim_gpu::Chip;
+use hsa_sim_gpu::Place;
 use hsa_sys::*;
 
 pub use agent::*;
@@ -78,6 +79,16 @@ impl Node {
     pub fn gpu(&self, handle: hsa_agent_t) -> Result<usize> {
         let gpu = self.agent(handle)?.gpu();
         Ok(gpu.ok_or(HSA_STATUS_ERROR_INVALID_AGENT)?)
+    }
+
+    /// The number of a GPU's die, which is the same in every process.
+    pub fn die(&self, gpu: usize) -> usize {
+        self.dies[gpu]
+    }
+
+    /// The visible GPU that has the memory which another process describes so.
+    pub fn owner_of(&self, place: Place) -> Option<usize> {
+        self.dies.iter().position(|&die| place == Place::Vram(die))
     }
 
     fn numa_node(&self, agent: Agent) -> usize {

@@ -69,3 +69,27 @@ pub unsafe extern "C" fn hsa_amd_queue_cu_set_mask(
         Ok(())
     })
 }
+
+pub unsafe extern "C" fn hsa_amd_queue_cu_get_mask(
+    queue: *const hsa_queue_t,
+    bits: u32,
+    mask: *mut u32,
+) -> hsa_status_t {
+    call(|runtime| {
+        let queue = runtime.queue(queue)?;
+        let valid = bits != 0 && bits.is_multiple_of(32) && !mask.is_null();
+        require(valid, HSA_STATUS_ERROR_INVALID_ARGUMENT)?;
+        // SAFETY: the caller has room for that many bits.
+        let mask = unsafe { std::slice::from_raw_parts_mut(mask, bits as usize / 32) };
+        mask.fill(0);
+        for &unit in queue
+            .hardware
+            .compute_units()
+            .iter()
+            .filter(|&&unit| unit < bits)
+        {
+            mask[unit as usize / 32] |= 1 << (unit % 32);
+        }
+        Ok(())
+    })
+}

@@ -2,6 +2,7 @@
 
 mod events;
 mod handlers;
+mod sharing;
 mod wait;
 
 use std::collections::{HashMap, VecDeque};
@@ -16,6 +17,7 @@ use parking_lot::{Mutex, RwLock};
 use events::EventSlot;
 pub use events::Events;
 pub use handlers::*;
+pub use sharing::*;
 pub use wait::*;
 
 use crate::ledger::{Entry, Resource};
@@ -51,6 +53,7 @@ pub struct Signal {
     waiters: AtomicU32,
     pub timed_a_copy: AtomicBool,
     pub doorbell: OnceLock<Weak<hsa_sim_gpu::Queue>>,
+    shared_page: Option<SharedPage>,
     /// `None` for the runtime's own.
     entry: Mutex<Option<Entry>>,
 }
@@ -108,20 +111,8 @@ impl Runtime {
             let _ = self.object(Check::Usage, HSA_STATUS_SUCCESS, what);
         }
         let id = event.as_ref().map(|event| event.id);
-        let signal = Arc::new(Signal {
-            handle,
-            machine: self.machine.clone(),
-            slab,
-            free: signals.free.clone(),
-            event,
-            plain,
-            destroyed: AtomicBool::new(false),
-            waits: AtomicU32::new(0),
-            waiters: AtomicU32::new(0),
-            timed_a_copy: AtomicBool::new(false),
-            doorbell: OnceLock::new(),
-            entry: Mutex::new(None),
-        });
+        let free = signals.free.clone();
+        let signal = Arc::new(Signal::new(self, (handle, slab), free, event, plain));
         let mailbox = id.map_or(0, |id| signals.mailboxes.address() + 8 * u64::from(id));
         let shared = signal.shared();
         shared.kind.store(1, Relaxed);
@@ -149,7 +140,7 @@ fn with_signal<T: Default>(signal: hsa_signal_t, body: impl FnOnce(&Runtime, &Si
         return T::default();
     };
     let found = runtime.signals.live.read().get(&signal.handle).cloned();
-    match found {
+    match found.filter(|signal| !signal.is_withdrawn()) {
         Some(signal) => body(&runtime, &signal),
         None => {
             let _ = runtime.fault(Check::Crash, stale(signal));
@@ -159,6 +150,31 @@ fn with_signal<T: Default>(signal: hsa_signal_t, body: impl FnOnce(&Runtime, &Si
 }
 
 impl Signal {
+    /// The slot goes to `free` when the signal is dropped.
+    fn new(
+        runtime: &Runtime,
+        (handle, slab): (u64, Arc<Region>),
+        free: Arc<FreeSlots>,
+        event: Option<EventSlot>,
+        plain: bool,
+    ) -> Self {
+        Self {
+            handle,
+            machine: runtime.machine.clone(),
+            slab,
+            free,
+            event,
+            plain,
+            destroyed: AtomicBool::new(false),
+            waits: AtomicU32::new(0),
+            waiters: AtomicU32::new(0),
+            timed_a_copy: AtomicBool::new(false),
+            doorbell: OnceLock::new(),
+            shared_page: None,
+            entry: Mutex::new(None),
+        }
+    }
+
     pub fn shared(&self) -> &AmdSignal {
         // SAFETY: the handle is the address of an aligned slot in `slab`, which holds only atomics.
         unsafe { &*(self.handle as *const AmdSignal) }
@@ -184,6 +200,16 @@ impl Signal {
         let shared = &self.shared().value;
         let store = || shared.store(value, SeqCst);
         (self.machine).host_changes_signal(self.handle, shared.load(SeqCst), Some(value), store);
+    }
+
+    fn exchange(&self, value: i64) -> i64 {
+        let shared = &self.shared().value;
+        let swap = || shared.swap(value, SeqCst);
+        let old =
+            (self.machine).host_changes_signal(self.handle, shared.load(SeqCst), Some(value), swap);
+        self.machine.host_saw_signal(self.handle);
+        self.notify();
+        old
     }
 
     pub fn decrement(&self) {
@@ -229,9 +255,13 @@ pub unsafe extern "C" fn hsa_amd_signal_create(
             let agent = runtime.node.agent(unsafe { *consumers.add(index) })?;
             for_host |= matches!(agent, Agent::Cpu(_));
         }
-        let plain = u64::from(HSA_AMD_SIGNAL_AMD_GPU_ONLY | HSA_AMD_SIGNAL_IPC);
+        let has = |attribute| attributes & u64::from(attribute) != 0;
         let entry = Entry::new(Resource::Signal, 1)?;
-        let signal = runtime.new_signal(value, attributes & plain != 0 || !for_host)?;
+        let signal = if has(HSA_AMD_SIGNAL_IPC) {
+            runtime.new_shared_signal(value)?
+        } else {
+            runtime.new_signal(value, has(HSA_AMD_SIGNAL_AMD_GPU_ONLY) || !for_host)?
+        };
         *signal.entry.lock() = Some(entry);
         let handle = signal.handle;
         // SAFETY: the caller passes a place for a signal.
@@ -250,6 +280,7 @@ pub extern "C" fn hsa_signal_destroy(signal: hsa_signal_t) -> hsa_status_t {
             let what = format!("the signal {handle:#x} was destroyed while a thread waits for it");
             runtime.fault(Check::Signal, what)?;
         }
+        signal.withdraw_from_importers();
         runtime.signals.forget(&signal);
         Ok(())
     })
@@ -266,6 +297,15 @@ pub extern "C" fn hsa_signal_store_screlease(signal: hsa_signal_t, value: hsa_si
         Some(queue) => _ = queue.upgrade().map(|queue| queue.ring(value as u64)),
         None => signal.store(value),
     });
+}
+
+pub extern "C" fn hsa_signal_exchange_scacq_screl(
+    signal: hsa_signal_t,
+    value: hsa_signal_value_t,
+) -> hsa_signal_value_t {
+    with_signal(signal, |runtime, signal| {
+        (signal.check_readable(runtime)).map_or(0, |()| signal.exchange(value))
+    })
 }
 
 pub extern "C" fn hsa_signal_silent_store_relaxed(signal: hsa_signal_t, value: hsa_signal_value_t) {
