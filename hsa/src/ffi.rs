@@ -33,7 +33,19 @@ macro_rules! list {
     }};
 }
 
-pub(crate) use {call, list, query};
+/// Calls a function that this ROCr may lack, inside the caller's `unsafe` block. `operation` is
+/// evaluated only for an error.
+macro_rules! call_optional {
+    ($api:ident . $function:ident ( $($argument:expr),* $(,)? ), $operation:expr) => {
+        match $api.$function.get() {
+            Ok(function) => $crate::ffi::check($api, stringify!($function), function($($argument),*))
+                .map_err(|failure| failure.during($operation)),
+            Err(missing) => Err($crate::Error::new($crate::ErrorKind::Unsupported, $operation, missing)),
+        }
+    };
+}
+
+pub(crate) use {call, call_optional, list, query};
 
 /// A call that failed, before it is known what it was for.
 #[derive(Clone, Copy)]

@@ -288,7 +288,7 @@ impl Agent {
             .map_err(|failure| failure.during(format_args!("read the {what}")).on(self))
     }
 
-    fn number(&self, attribute: hsa_agent_info_t, what: &str) -> Result<u32> {
+    pub(crate) fn number(&self, attribute: hsa_agent_info_t, what: &str) -> Result<u32> {
         // SAFETY: this module calls it only with attributes that are a `u32`.
         unsafe { self.info(attribute, what) }
     }

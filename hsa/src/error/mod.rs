@@ -57,6 +57,8 @@ pub enum ErrorKind {
     Panicked,
     /// Something else still uses it.
     InUse,
+    /// The process that shared a buffer or a signal has ended, or no longer shares it.
+    Disconnected,
     /// The call was made in a child forked after the runtime had started.
     Forked,
     /// A file or another program failed.

@@ -20,6 +20,14 @@ pub enum Resource {
     Reader,
     /// An executable.
     Executable,
+    /// A reserved range of addresses, by its start.
+    AddressRange,
+    /// Memory without an address, by its handle.
+    PhysicalMemory,
+    /// Such memory mapped into a range, by its address.
+    Mapping,
+    /// Memory of another process, by its address here.
+    ImportedMemory,
 }
 
 /// What the layer has seen acquired and released.

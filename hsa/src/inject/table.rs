@@ -87,7 +87,7 @@ macro_rules! shim {
 macro_rules! shims {
     (
         required { $($function:ident $arguments:tt => $effect:expr,)* }
-        optional { $($optional:ident $optional_arguments:tt,)* }
+        optional { $($optional:ident $optional_arguments:tt => $optional_effect:expr,)* }
     ) => {
         /// Every function that this crate calls and that can fail, but `hsa_status_string`.
         pub(super) const FALLIBLE: &[&str] = &[$(stringify!($function),)* $(stringify!($optional),)*];
@@ -98,7 +98,7 @@ macro_rules! shims {
                 api.$optional.set(shim!(
                     $optional $optional_arguments,
                     real().$optional.get().map_or(std::ptr::null(), |function| function as _),
-                    Plain
+                    $optional_effect
                 ));
             })*
             api
@@ -168,7 +168,28 @@ shims! {
         hsa_system_get_major_extension_table(a, b, c, d) => Plain,
     }
     optional {
-        hsa_amd_memory_async_copy_on_engine(a, b, c, d, e, f, g, h, i, j),
-        hsa_amd_memory_copy_engine_status(a, b, c),
+        hsa_amd_vmem_address_reserve(a, b, c, d) => Acquires(AddressRange, &|| stored(a)),
+        hsa_amd_vmem_address_free(a, b) => Releases(AddressRange, id(a)),
+        hsa_amd_vmem_handle_create(a, b, c, d, e) => Acquires(PhysicalMemory, &|| stored(e)),
+        hsa_amd_vmem_import_shareable_handle(a, b) => Acquires(PhysicalMemory, &|| stored(b)),
+        hsa_amd_vmem_handle_release(a) => Releases(PhysicalMemory, id(a)),
+        hsa_amd_vmem_map(a, b, c, d, e) => Acquires(Mapping, &|| id(a)),
+        hsa_amd_vmem_unmap(a, b) => Releases(Mapping, id(a)),
+        hsa_amd_ipc_memory_attach(a, b, c, d, e) => Acquires(ImportedMemory, &|| stored(e)),
+        hsa_amd_ipc_memory_detach(a) => Releases(ImportedMemory, id(a)),
+        hsa_amd_ipc_signal_attach(a, b) => Acquires(Signal, &|| stored(b)),
+        hsa_amd_ipc_memory_create(a, b, c) => Plain,
+        hsa_amd_ipc_signal_create(a, b) => Plain,
+        hsa_amd_memory_async_copy_on_engine(a, b, c, d, e, f, g, h, i, j) => Plain,
+        hsa_amd_memory_copy_engine_status(a, b, c) => Plain,
+        hsa_amd_portable_export_dmabuf(a, b, c, d) => Plain,
+        hsa_amd_queue_cu_get_mask(a, b, c) => Plain,
+        hsa_amd_queue_cu_set_mask(a, b, c) => Plain,
+        hsa_amd_queue_set_priority(a, b) => Plain,
+        hsa_amd_svm_attributes_get(a, b, c, d) => Plain,
+        hsa_amd_svm_attributes_set(a, b, c, d) => Plain,
+        hsa_amd_svm_prefetch_async(a, b, c, d, e, f) => Plain,
+        hsa_amd_vmem_export_shareable_handle(a, b, c) => Plain,
+        hsa_amd_vmem_set_access(a, b, c, d) => Plain,
     }
 }

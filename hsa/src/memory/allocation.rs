@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use bytemuck::Pod;
 use hsa_sys::*;
 
-use crate::ffi::{self, Failure, call};
+use crate::ffi::{self, call};
 use crate::runtime::health;
 use crate::{Agent, Error, ErrorKind, MemoryPool, Result, lock};
 
@@ -49,7 +49,7 @@ impl Allocation {
         drop(allocating);
         if let Err(failure) = result {
             tracing::debug!(node, bytes = len, %kind, status = %failure.status, "allocation failed");
-            return Err(out_of_memory(failure, operation()).on(owner));
+            return Err(as_out_of_memory(failure.during(operation())).on(owner));
         }
         let allocation = Self::adopt(pool, base.expose_provenance() as u64, len, Vec::new());
         tracing::debug!(node, bytes = len, %kind, address = ?base, "allocated");
@@ -260,9 +260,12 @@ fn gpus_with_access(pool: &MemoryPool, address: u64) -> Result<Vec<hsa_agent_t>>
         .collect())
 }
 
-fn out_of_memory(failure: Failure, operation: String) -> Error {
-    let error = failure.during(operation);
-    match failure.status.raw() {
+/// What the failure of an allocation means.
+pub(super) fn as_out_of_memory(error: Error) -> Error {
+    match error
+        .status()
+        .map_or(HSA_STATUS_ERROR, |status| status.raw())
+    {
         HSA_STATUS_ERROR_INVALID_ALLOCATION => error.note("that is more than the pool holds"),
         HSA_STATUS_ERROR_OUT_OF_RESOURCES => error,
         _ => return error,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::creation;
 use super::failure::{Listener, Watch};
 use super::parked::Shape;
-use crate::{Agent, Error, ErrorKind, Queue, Result};
+use crate::{Agent, Error, ErrorKind, Priority, Queue, Result};
 
 /// The choices for a new [`Queue`].
 #[must_use]
@@ -14,6 +14,8 @@ pub struct QueueBuilder {
     gpu: Agent,
     size: u32,
     profiling: bool,
+    priority: Priority,
+    compute_units: Option<Vec<u32>>,
     listener: Option<Listener>,
 }
 
@@ -23,6 +25,8 @@ impl QueueBuilder {
             gpu: gpu.clone(),
             size: 1024,
             profiling: false,
+            priority: Priority::Normal,
+            compute_units: None,
             listener: None,
         }
     }
@@ -37,6 +41,21 @@ impl QueueBuilder {
     #[doc(alias = "hsa_amd_profiling_set_profiler_enabled")]
     pub fn profiling(self, profiling: bool) -> Self {
         Self { profiling, ..self }
+    }
+
+    /// Sets its [priority](Queue::set_priority).
+    pub fn priority(self, priority: Priority) -> Self {
+        Self { priority, ..self }
+    }
+
+    /// Confines it to [some compute units](Queue::set_compute_units).
+    pub fn compute_units(self, units: impl IntoIterator<Item = u32>) -> Self {
+        // No GPU has so many, and the list may have no end.
+        let compute_units = Some(units.into_iter().take(1 << 16).collect());
+        Self {
+            compute_units,
+            ..self
+        }
     }
 
     /// Calls `listener` on a thread of its own once [`Queue::error`] has an error to give.
@@ -54,6 +73,8 @@ impl QueueBuilder {
             gpu,
             size,
             profiling,
+            priority,
+            compute_units,
             listener,
         } = self;
         gpu.runtime().check()?;
@@ -75,6 +96,13 @@ impl QueueBuilder {
             Some((hardware, watch)) => Queue::assemble(&gpu, hardware, watch, Some(shape)),
             None => create(&gpu, shape)?,
         };
+        queue.reset_share()?;
+        if priority != Priority::Normal {
+            queue.set_priority(priority)?;
+        }
+        if let Some(units) = compute_units {
+            queue.set_compute_units(units)?;
+        }
         queue.watch.set_listener(listener);
         Ok(queue)
     }
@@ -87,7 +115,7 @@ fn create(gpu: &Agent, shape: Shape) -> Result<Queue> {
         ..shape
     };
     let watch = Watch::new(gpu);
-    let hardware = creation::create(gpu, shape.size, &watch)?;
+    let hardware = creation::create(gpu, shape.size, hsa_sys::HSA_QUEUE_TYPE_MULTI, &watch)?;
     let mut queue = Queue::assemble(gpu, hardware, watch, Some(plain));
     if shape.profiling {
         let failed = |failure: crate::ffi::Failure| failure.during("profile a queue").on(gpu);
@@ -103,6 +131,7 @@ impl fmt::Debug for QueueBuilder {
             .field("gpu", &self.gpu)
             .field("size", &self.size)
             .field("profiling", &self.profiling)
+            .field("priority", &self.priority)
             .finish_non_exhaustive()
     }
 }

@@ -2,9 +2,9 @@
 
 use std::ffi::c_void;
 use std::ptr;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Mutex};
 
 use hsa_sys::*;
 
@@ -27,17 +27,23 @@ pub(crate) struct QueueHistory {
     first_crashed: AtomicBool,
     /// How many stopped queues may hold scratch for good.
     pub(super) with_stranded_scratch: Arc<AtomicU64>,
+    pub(super) cooperative: Mutex<Option<Result<HardwareQueue>>>,
 }
 
 /// Creates a queue of `size` packets, which must be valid for `gpu`, that reports to `watch`.
-pub(super) fn create(gpu: &Agent, size: u32, watch: &Arc<Watch>) -> Result<HardwareQueue> {
+pub(super) fn create(
+    gpu: &Agent,
+    size: u32,
+    kind: hsa_queue_type32_t,
+    watch: &Arc<Watch>,
+) -> Result<HardwareQueue> {
     let (node, ring_bytes) = (gpu.node(), u64::from(size) * 64);
     let operation = format!(
         "create a queue (node {node}, {size} packets, {ring_bytes} bytes of ring, no scratch)"
     );
     // ROCr's count is given back by `destroy`, after which no callback runs.
     let data = Arc::into_raw(watch.clone());
-    match create_raw(gpu, size, data, &operation) {
+    match create_raw(gpu, size, kind, data, &operation) {
         Ok(raw) => {
             tracing::debug!(node, packets = size, ring_bytes, queue = ?raw, "queue created");
             // SAFETY: on success `raw` is a live queue.
@@ -63,6 +69,7 @@ pub(super) fn create(gpu: &Agent, size: u32, watch: &Arc<Watch>) -> Result<Hardw
 fn create_raw(
     gpu: &Agent,
     size: u32,
+    kind: hsa_queue_type32_t,
     watch: *const Watch,
     operation: &str,
 ) -> Result<*mut hsa_queue_t> {
@@ -76,7 +83,7 @@ fn create_raw(
         (api.hsa_queue_create)(
             gpu.raw(),
             size,
-            HSA_QUEUE_TYPE_MULTI,
+            kind,
             Some(on_error::<Watch>),
             watch.cast_mut().cast::<c_void>(),
             NO_SEGMENT,

@@ -1,7 +1,7 @@
 //! Turns ROCr's report of a queue error into an [`Error`]. Without a callback ROCr aborts.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use hsa_sys::*;
 
@@ -21,6 +21,9 @@ pub(super) struct Watch {
     pub(super) has_used_scratch: AtomicBool,
     error: OnceLock<Error>,
     listener: Mutex<Option<Listener>>,
+    /// Whether the queue's priority or compute units have been set, which outlasts its owner.
+    pub(super) has_own_share: AtomicBool,
+    share_lock: Mutex<()>,
 }
 
 impl Watch {
@@ -33,12 +36,19 @@ impl Watch {
             has_used_scratch: AtomicBool::new(false),
             error: OnceLock::new(),
             listener: Mutex::new(None),
+            has_own_share: AtomicBool::new(false),
+            share_lock: Mutex::new(()),
         })
     }
 
     #[inline]
     pub(super) fn error(&self) -> Option<&Error> {
         self.error.get()
+    }
+
+    /// To be held while the queue's share is changed, and while it is stopped.
+    pub(super) fn changing_share(&self) -> MutexGuard<'_, ()> {
+        lock(&self.share_lock)
     }
 
     pub(super) fn set_listener(&self, listener: Option<Listener>) {

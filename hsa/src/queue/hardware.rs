@@ -97,8 +97,8 @@ impl HardwareQueue {
 
     /// # Safety
     ///
-    /// ROCr is older than 6.1, the queue is idle, stopped or has reported an error, and no copy
-    /// of it is used again. `watch` is what it was created with, if it is ours.
+    /// ROCr is older than 6.1 or about to shut down, the queue is idle, stopped or has reported an
+    /// error, and no copy of it is used again. `watch` is what it was created with, if it is ours.
     pub(super) unsafe fn destroy(self, watch: Option<&Arc<impl ErrorSink>>) -> Result<(), Failure> {
         let api = self.api;
         // SAFETY: the caller vouches for the queue, and once it is gone, so is ROCr's use of `watch`.

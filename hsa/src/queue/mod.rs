@@ -1,6 +1,7 @@
 //! The rings through which a GPU is given packets.
 
 mod builder;
+mod cooperative;
 mod crash_guard;
 mod creation;
 mod failure;
@@ -9,6 +10,7 @@ mod parked;
 mod protocol;
 mod release;
 mod scratch;
+mod share;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -25,6 +27,7 @@ pub(crate) use parked::Parked;
 use parked::Shape;
 use protocol::{Cursor, Ring};
 use scratch::Handler;
+pub use share::Priority;
 
 use crate::runtime::health;
 use crate::signal::timed_out;
@@ -69,6 +72,7 @@ pub struct Queue {
     shape: Option<Shape>,
     /// The write index when this owner took over.
     first_index: u64,
+    is_cooperative: bool,
     owned: bool,
 }
 
@@ -98,6 +102,7 @@ impl Queue {
             gpu: gpu.clone(),
             shape,
             first_index: if shape.is_some() { write } else { 0 },
+            is_cooperative: false,
             owned: true,
         }
     }
@@ -341,7 +346,10 @@ impl Queue {
 
     fn stop_and_settle(&self) -> Result<Handler> {
         health::check_not_forked()?;
+        self.refuse_if_cooperative("stop a queue")?;
+        let not_changing = self.watch.changing_share();
         self.stopped.store(true, Ordering::Relaxed);
+        drop(not_changing);
         self.is_plain.store(false, Ordering::Relaxed);
         // A producer that waits for room sees the flag and lets go.
         let _no_producer = lock(&self.cursor);

@@ -83,6 +83,7 @@ impl Parked {
             let result = unsafe { queue.destroy(watch.as_ref()) };
             results.push(result.map_err(|failure| failure.during("destroy a queue")));
         }
+        results.extend(runtime.agents()?.iter().map(super::cooperative::close));
         crate::Error::all(results)
     }
 }

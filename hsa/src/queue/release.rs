@@ -22,6 +22,9 @@ impl Queue {
         self.watch.set_listener(None);
         let was_stopped = self.is_stopped();
         let drained = self.drain();
+        if self.is_cooperative {
+            return drained;
+        }
         if health::check().is_err() {
             self.leave("destroying a queue after a fault never returns");
             return Ok(());

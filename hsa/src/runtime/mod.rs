@@ -140,6 +140,7 @@ impl Runtime {
             );
         }
         callback::settle();
+        crate::ipc::drop_closed_exports();
         let mut current = lock(&CURRENT);
         let Some(runtime) = &*current else {
             return Ok(());
@@ -273,6 +274,17 @@ impl Runtime {
         // SAFETY: the runtime is running.
         unsafe { call!(api.hsa_amd_profiling_async_copy_enable(enabled)) }
             .map_err(|failure| failure.during("switch the profiling of copies"))
+    }
+
+    /// A system attribute that is a `bool`. One that this ROCr does not know is false.
+    pub(crate) fn flag(&self, attribute: hsa_system_info_t, operation: &str) -> Result<bool> {
+        health::check_not_forked()?;
+        let api = self.api();
+        // SAFETY: the attribute is a `bool`, in the answer's low byte.
+        match unsafe { query!(u32, api.hsa_system_get_info(attribute)) } {
+            Err(failure) if failure.status.raw() == HSA_STATUS_ERROR_INVALID_ARGUMENT => Ok(false),
+            answer => Ok(answer.map_err(|failure| failure.during(operation))? != 0),
+        }
     }
 
     pub(crate) fn duration_of(&self, ticks: u64) -> Duration {

@@ -62,7 +62,7 @@ impl Signal {
         Self::create(runtime, value, HSA_AMD_SIGNAL_AMD_GPU_ONLY.into())
     }
 
-    fn create(runtime: &Runtime, value: i64, attributes: u64) -> Result<Self> {
+    pub(crate) fn create(runtime: &Runtime, value: i64, attributes: u64) -> Result<Self> {
         health::check_not_forked()?;
         let api = runtime.api();
         // SAFETY: no consumers are listed, and the answer is a signal handle, which is then ours.
@@ -136,6 +136,17 @@ impl Signal {
             // SAFETY: the signal is live.
             unsafe { (self.api.hsa_signal_store_screlease)(self.raw, value) }
         }
+    }
+
+    /// Sets its value and returns the old one, in one step that both acquires and releases.
+    #[doc(alias = "hsa_signal_exchange_scacq_screl")]
+    pub fn exchange(&self, value: i64) -> Result<i64> {
+        health::check_not_forked()?;
+        let exchange = self.api.hsa_signal_exchange_scacq_screl.get();
+        let exchange = exchange
+            .map_err(|missing| Error::new(ErrorKind::Unsupported, "set a signal", missing))?;
+        // SAFETY: the signal is live.
+        Ok(unsafe { exchange(self.raw, value) })
     }
 
     /// Sets the value of a signal that nobody waits on, to use it again. It makes no system call.

@@ -5,10 +5,14 @@ mod borrowed;
 mod copies;
 mod executables;
 mod faults;
+mod ipc;
+mod managed;
 mod memory;
 mod queues;
 mod releases;
+mod shares;
 mod signals;
+mod virtual_memory;
 
 #[test]
 fn every_handle_can_be_shared_and_printed() {
@@ -34,5 +38,13 @@ fn every_handle_can_be_shared_and_printed() {
         Error,
     )>();
     shared::<(RawCopy, RawRectCopy, Transfer<Allocation, Allocation>)>();
+    shared::<(AddressRange, PhysicalMemory, Mapping, ManagedMemory, DmaBuf)>();
+    shared::<(
+        ExportedMemory,
+        ImportedMemory,
+        ExportedSignal,
+        ImportedSignal,
+        IpcHandle,
+    )>();
     assert_eq!(size_of::<Packet>(), 64);
 }

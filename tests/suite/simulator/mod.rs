@@ -8,6 +8,6 @@ mod launches;
 mod machine;
 mod mappings;
 mod ordering;
-mod rig;
+pub(crate) mod rig;
 mod ring;
 mod visibility;

@@ -59,7 +59,7 @@ impl Program {
 }
 
 impl Rig {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let (runtime, gpu) = (hsa_tests::runtime(), hsa_tests::gpu(0));
         let cpu = gpu.nearest_cpu().unwrap();
         let pool = cpu.pool(PoolKind::Kernarg).unwrap();
@@ -174,6 +174,20 @@ impl Rig {
         host.read(0, &mut words).unwrap();
         assert_eq!(words, [word; ITEMS as usize]);
         assert_eq!(self.violations(), [""; 0]);
+    }
+
+    /// The [`ITEMS`] words at an address of the GPU, each plus one, as a kernel reads them.
+    pub fn read_plus_one(&self, address: u64) -> [u32; ITEMS as usize] {
+        let (host, mut words) = (self.host(PoolKind::Fine, 0), [0; ITEMS as usize]);
+        self.run(self.dispatch("add_one", &[address, host.address()]));
+        host.read(0, &mut words).unwrap();
+        words
+    }
+
+    /// Has a kernel fill the [`ITEMS`] words at an address of the GPU.
+    pub fn fill(&self, address: u64, word: u32) {
+        let host = self.host(PoolKind::Fine, word - 1);
+        self.run(self.dispatch("add_one", &[host.address(), address]));
     }
 
     /// Keeps work from executing until the result is dropped.

@@ -1,6 +1,7 @@
 //! Runs a workload that uses every feature once for every call that can fail, with that call
 //! failing. `cargo xtask sweep` runs the full sweeps.
 
+mod features;
 mod known;
 mod run;
 mod witness;

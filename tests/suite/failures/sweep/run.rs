@@ -35,6 +35,7 @@ pub fn run(failure: Option<(&str, u64)>) {
     run.steps(workload::WITH_AN_EARLY_TOOL, &mut bench);
     drop(subscription);
     run.steps(workload::WITHOUT_A_TOOL, &mut bench);
+    run.steps(super::features::STEPS, &mut bench);
     tool::subscribe(late.clone()).keep();
     run.steps(workload::WITH_A_LATE_TOOL, &mut bench);
 
@@ -66,6 +67,7 @@ pub fn run(failure: Option<(&str, u64)>) {
 fn assert_everything_was_called(injector: Injector) {
     let is_absent = |function: &str| match function {
         "hsa_queue_destroy" => rocr_before(6, 0) || !rocr_before(6, 1),
+        _ if function.contains("vmem") || function.contains("dmabuf") => rocr_before(6, 0),
         _ => function.contains("engine") && rocr_before(5, 6),
     };
     let missed: Vec<_> = (injector.functions())
@@ -162,6 +164,7 @@ fn audit(injector: Injector, kept: &[Kept]) -> bool {
     };
     let unexplained: Vec<_> = [Memory, Lock, Signal, Queue, Reader, Executable]
         .into_iter()
+        .chain([AddressRange, PhysicalMemory, Mapping, ImportedMemory])
         .flat_map(|resource| {
             ledger
                 .held(resource)
@@ -204,7 +207,7 @@ fn report(injector: Injector, errors: u32, is_released: bool) {
 }
 
 /// All but those that wait for and set events, whose number of calls depends on timing.
-const IOCTLS: [&str; 23] = [
+const IOCTLS: [&str; 29] = [
     "get_version",
     "create_queue",
     "destroy_queue",
@@ -228,4 +231,10 @@ const IOCTLS: [&str; 23] = [
     "set_xnack_mode",
     "available_memory",
     "runtime_enable",
+    "alloc_queue_gws",
+    "export_dmabuf",
+    "import_dmabuf",
+    "get_dmabuf_info",
+    "ipc_export",
+    "ipc_import",
 ];

@@ -1,0 +1,20 @@
+//! Memory and signals that other processes of the same user on the same machine can open.
+//!
+//! ROCr trusts the handles that it is given. A damaged one can crash it, and a stale one can name
+//! whatever now has the same address, or make it wait and then abort. So a `handle` carries a
+//! checksum, and a `lease` tells whether its exporter still shares it.
+
+mod handle;
+mod lease;
+mod memory;
+mod orphans;
+mod signal;
+
+pub use handle::IpcHandle;
+pub use memory::{DmaBuf, ExportedMemory, ImportedMemory};
+pub(crate) use orphans::drop_closed_exports;
+pub use signal::{ExportedSignal, ImportedSignal};
+
+/// ROCr's default way needs AMD's own build of the driver, and the other way works on any.
+const REMEDY: &str = "with the driver that comes with Linux, set HSA_ENABLE_IPC_MODE_LEGACY=0 in \
+                      both processes, and in any case give it the same value in both";
