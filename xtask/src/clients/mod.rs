@@ -2,6 +2,8 @@
 //!
 //! None of it knows this project, so it checks the driver and the interpreter from outside.
 
+mod rocrtst;
+
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -27,6 +29,8 @@ enum Client {
     Hip,
     /// Debian's rocRAND and HIP 5.2.3 give the numbers of the published Philox algorithm
     Rocrand,
+    /// AMD's functional and negative tests of ROCr 7.2.4
+    Rocrtst,
 }
 
 pub fn run(args: &Args) -> Result<()> {
@@ -41,6 +45,7 @@ pub fn run(args: &Args) -> Result<()> {
             Client::Openmp => openmp(&sh, out),
             Client::Hip => hip(&sh, out),
             Client::Rocrand => rocrand(&sh, out),
+            Client::Rocrtst => rocrtst::run(&sh, out),
         };
         match outcome {
             Ok(()) => eprintln!("{client:?}: ok"),
