@@ -6,10 +6,11 @@ use anyhow::{Context, bail};
 use hsa_runtime::{Buffer, Device, Graph, Grid, HostBuffer, In, Kernel, Node, Out, Result, Stream};
 
 use crate::harness::Worker;
+use crate::solver::Solver;
 
 /// 4 KiB of doubles.
-const ITEMS: usize = 512;
-const GROUP_SIZE: usize = 256;
+pub const ITEMS: usize = 512;
+pub const GROUP_SIZE: usize = 256;
 const GRAPH_KERNELS: usize = 100;
 const MANY_STREAMS: usize = 1000;
 const MANY_BUFFERS: usize = 100_000;
@@ -17,8 +18,8 @@ const LARGE_COPY: usize = 64 << 20;
 /// The slices of an arena that are written, as many that are read, and the weights.
 const SLICES: usize = 64;
 
-type Parameters = (Out<f64>, In<f64>, In<f64>, f64, u64);
-type Triad = Kernel<Parameters>;
+pub type Parameters = (Out<f64>, In<f64>, In<f64>, f64, u64);
+pub type Triad = Kernel<Parameters>;
 
 /// What the cases use. Each part is made by the first case that needs it.
 pub struct Setup {
@@ -29,6 +30,8 @@ pub struct Setup {
     copy_ends: Option<(HostBuffer<f64>, Buffer<f64>)>,
     arena: Option<Arena>,
     ballast: Vec<Buffer<f64>>,
+    code_object: Vec<u8>,
+    solver: Option<Solver>,
 }
 
 /// One large buffer that is used in slices, as by a tensor library, and many that are only read.
@@ -126,6 +129,8 @@ impl Setup {
             copy_ends: None,
             arena: None,
             ballast: Vec::new(),
+            code_object: code_object.to_vec(),
+            solver: None,
         })
     }
 
@@ -149,6 +154,9 @@ impl Setup {
             "copy" | "copy_round_trip" | "upload" | "download" if self.copy_ends.is_none() => {
                 let len = LARGE_COPY / size_of::<f64>();
                 self.copy_ends = Some((self.gpu.pinned(len)?, stream.alloc(len)?));
+            }
+            "solver" | "solver_graph" if self.solver.is_none() => {
+                self.solver = Some(Solver::new(&self.code_object)?);
             }
             "arena" if self.arena.is_none() => self.arena = Some(Arena::new(stream)?),
             "scale" | "scale_turns" => {
@@ -181,6 +189,21 @@ impl Setup {
                 repeat(gpu, move || {
                     arena.launch(triad, &lane.stream, turns.next().unwrap_or(0))
                 })
+            }
+            ("solver" | "solver_graph", _) => {
+                let solver = self.solver.as_mut().context("no solver")?;
+                let (devices, is_graph) = (solver.devices(), case == "solver_graph");
+                let mut once = move || {
+                    if is_graph {
+                        solver.replay()
+                    } else {
+                        solver.enqueue()
+                    }
+                };
+                Worker {
+                    run: Box::new(move |count| (0..count).try_for_each(|_| once())),
+                    drain: Box::new(move || devices.iter().try_for_each(Device::synchronize)),
+                }
             }
             ("shared", ([one, other, ..], ..)) => repeat(gpu, || {
                 let [a, b, c] = &mut one.buffers.0;

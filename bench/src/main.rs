@@ -13,6 +13,7 @@
 
 mod cases;
 mod harness;
+mod solver;
 
 use std::{env, fs, io};
 

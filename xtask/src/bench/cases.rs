@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use Peer::{Hip, Llvm, Ours, OursOpenmp, Raw};
-use Target::{AtMost, Cheaper, HalfTheInstructions, Instructions, SlowsLikeRaw};
+use Target::{AtMost, Cheaper, HalfTheInstructions, Instructions, PartOf, SlowsLikeRaw};
 
 /// By the name of the case, and the column.
 pub type Figures<T> = BTreeMap<(&'static str, Peer), T>;
@@ -78,6 +78,8 @@ pub enum Target {
     /// We take at most so many instructions.
     Instructions(f64),
     HalfTheInstructions(Peer),
+    /// We take at most this part of our instructions in that case.
+    PartOf(&'static str, f64),
 }
 
 pub struct Case {
@@ -129,6 +131,15 @@ const USUAL: Case = Case {
 const GRAPH: Case = Case {
     operations: 5,
     parts: 100,
+    ..USUAL
+};
+
+const SOLVER: Case = Case {
+    peers: &[Ours],
+    operations: 10,
+    batches: 3,
+    parts: 2,
+    counted: true,
     ..USUAL
 };
 
@@ -212,6 +223,15 @@ pub static CASES: &[Case] = &[
         name: "graph_update",
         targets: &[Instructions(100.0)],
         ..GRAPH
+    },
+    Case {
+        name: "solver",
+        ..SOLVER
+    },
+    Case {
+        name: "solver_graph",
+        targets: &[PartOf("solver", 0.2)],
+        ..SOLVER
     },
     Case {
         name: "alloc_4k",

@@ -95,6 +95,11 @@ impl Report {
                 (name, slowdown(Ours)? / slowdown(Raw)?, most)
             }
             Target::Instructions(most) => ("our instructions".into(), *instructions(Ours)?, most),
+            Target::PartOf(other, most) => {
+                let whole = self.instructions.get(&(other, Ours))?;
+                let name = format!("ours / our `{other}`, in instructions");
+                (name, instructions(Ours)? / whole, most)
+            }
             Target::HalfTheInstructions(peer) => {
                 let name = format!("ours / {}, in instructions", peer.title());
                 (name, instructions(Ours)? / instructions(peer)?, 0.5)
