@@ -30,6 +30,7 @@ mod container;
 mod elf;
 mod error;
 mod format;
+mod grid_sync;
 mod identity;
 mod image;
 mod kernel;

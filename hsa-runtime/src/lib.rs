@@ -59,7 +59,7 @@ pub use compile::{Compiled, Source};
 pub use device::{Device, shutdown};
 pub use graph::{Graph, Node};
 pub use heap::MemoryStats;
-pub use hsa::{self, Backend, Error, ErrorKind, Result};
+pub use hsa::{self, Backend, Error, ErrorKind, Priority, Result};
 pub use hsa_object;
 pub use kernel::{
     Arg, Args, Arguments, Bool, Extent, Grid, Groups, In, InOut, InOutSlice, InSlice, Items,
@@ -73,4 +73,4 @@ pub use memory::{
 pub use module::Module;
 pub use queue::ExternalSignal;
 pub use settings::Settings;
-pub use stream::{Accesses, Completion, Event, Stream};
+pub use stream::{Accesses, Completion, Download, Downloading, Event, Stream, StreamBuilder};

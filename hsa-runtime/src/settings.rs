@@ -24,6 +24,7 @@ pub struct Settings {
     system_fences: Option<bool>,
     services: Option<bool>,
     spin: Option<bool>,
+    kernargs_in_vram: Option<bool>,
 }
 
 /// The settings in force.
@@ -35,6 +36,7 @@ pub(crate) struct Config {
     pub(crate) system_fences: bool,
     pub(crate) services: bool,
     pub(crate) spin: Option<bool>,
+    pub(crate) kernargs_in_vram: Option<bool>,
 }
 
 /// Beyond 24 queues the GPU time-slices them, and ROCr needs a few for itself.
@@ -62,7 +64,8 @@ impl Settings {
     }
 
     /// How many bytes of freed memory a device keeps for reuse. The default is an eighth of its
-    /// memory, and up to half while a loop keeps asking for more. 0 turns caching and the rounding of sizes off. Variable: `HSA_RS_CACHE_LIMIT`.
+    /// memory, and up to half while a loop keeps asking for more. 0 turns caching and the
+    /// rounding of sizes off. Variable: `HSA_RS_CACHE_LIMIT`.
     pub fn cache_limit(mut self, bytes: usize) -> Self {
         self.cache_limit = Some(bytes);
         self
@@ -99,6 +102,15 @@ impl Settings {
         self
     }
 
+    /// Whether the arguments of launches lie in the GPU's own memory, where a large BAR allows it.
+    /// Kernels then start sooner, and each launch costs the host a read across the bus. As in HIP, the
+    /// default is yes on gfx942 and gfx950. Variable: `HSA_RS_KERNARGS_IN_VRAM`.
+    #[doc(alias = "HIP_FORCE_DEV_KERNARG")]
+    pub fn kernargs_in_vram(mut self, enabled: bool) -> Self {
+        self.kernargs_in_vram = Some(enabled);
+        self
+    }
+
     pub(crate) fn resolve(&self) -> Result<Config> {
         let queues = number("HSA_RS_QUEUES")?.or(self.queues).unwrap_or(4);
         if !(1..=MAX_QUEUES).contains(&queues) {
@@ -115,6 +127,7 @@ impl Settings {
             system_fences: (flag("HSA_RS_SYSTEM_FENCES")?.or(self.system_fences)).unwrap_or(false),
             services: flag("HSA_RS_SERVICES")?.or(self.services).unwrap_or(true),
             spin: flag("HSA_RS_SPIN")?.or(self.spin),
+            kernargs_in_vram: flag("HSA_RS_KERNARGS_IN_VRAM")?.or(self.kernargs_in_vram),
         })
     }
 }

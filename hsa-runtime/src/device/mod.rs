@@ -1,6 +1,7 @@
 //! One GPU: its identity, limits, memory and pool of streams.
 
 mod blit;
+mod cooperation;
 mod process;
 mod visibility;
 
@@ -10,7 +11,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 pub(crate) use blit::{Blit, BlitLaunch, MAX_PATTERN, Rect};
-use hsa::{Agent, ErrorKind, Result};
+use hsa::{Agent, ErrorKind, Executable, Result};
 use once_cell::sync::OnceCell;
 pub use process::shutdown;
 
@@ -51,6 +52,7 @@ struct State {
     streams: Streams,
     /// Absent inside if we have no kernels for this chip.
     blit: OnceCell<Option<Blit>>,
+    barrier_init: OnceCell<cooperation::BarrierInit>,
     /// Whether ROCr copies rectangles here. Asked only where we have no kernels.
     has_rect_engine: OnceCell<bool>,
 }
@@ -104,6 +106,7 @@ impl Device {
             exposures: exposures.clone(),
             streams: Streams::default(),
             blit: OnceCell::new(),
+            barrier_init: OnceCell::new(),
             has_rect_engine: OnceCell::new(),
         })))
     }
@@ -230,6 +233,16 @@ impl Device {
     pub(crate) fn blit(&self) -> Result<Option<&Blit>> {
         let load = || self.context().check().and_then(|()| Blit::load(self));
         Ok(self.0.blit.get_or_try_init(load)?.as_ref())
+    }
+
+    /// Loads kernels of our own, from the first of `files` that has code for this chip.
+    fn load_builtin(&self, files: &[&[u8]]) -> Result<Option<Executable>> {
+        let agent = self.agent();
+        let targets = Vec::from_iter(agent.isas()?.iter().map(|isa| isa.target().clone()));
+        let version = agent.runtime().max_code_object_version();
+        let select = |file: &&[u8]| hsa_object::select(file, &targets, version).ok()?.pop();
+        let load = |object| self.with_memory(|| Executable::load(agent, &object));
+        files.iter().find_map(select).map(load).transpose()
     }
 
     pub(crate) fn has_rect_engine(&self) -> &OnceCell<bool> {

@@ -83,7 +83,8 @@ impl Stream {
         }
         let recording = member.capture.end();
         let recording = recording.ok_or_else(|| self.capture_misuse("it has ended"))?;
-        let lanes = recording.lanes[1..].iter().map(|lane| lane.device.stream());
+        let lanes = recording.lanes[1..].iter();
+        let lanes = lanes.map(|lane| lane.device.stream_of(lane.submitter.class.clone()));
         Ok(Graph {
             id: member.capture.id,
             lanes: lanes.collect::<Result<_>>()?,
@@ -131,7 +132,8 @@ impl Stream {
     pub(super) fn capture_replay(&self, graph: &Graph) -> Result<()> {
         let member = self.membership()?;
         // Lanes of their own, which end with the capture.
-        let lanes = graph.lanes.iter().map(|lane| lane.device().stream());
+        let lanes =
+            (graph.lanes.iter()).map(|it| it.device().stream_of(it.submitter().class.clone()));
         let lanes = lanes.collect::<Result<Vec<_>>>()?;
         member.with(self, graph.steps.clone(), |recording, steps| {
             let (first_step, start) = (recording.steps.len(), recording.position(member.lane));

@@ -65,7 +65,8 @@ macro_rules! extents {
 }
 extents!(i32 u32 u64 usize);
 
-/// How many work-items a launch has, and how they are grouped. Its limits are checked at the launch.
+/// How many work-items a launch has, how they are grouped, and the options of that one launch. Its
+/// limits are checked at the launch.
 ///
 /// ```
 /// use hsa_runtime::{Grid, Groups};
@@ -83,6 +84,9 @@ pub struct Grid {
     pub(super) whole: [u64; 3],
     pub(super) remainder: [u64; 3],
     pub(super) dimensions: u8,
+    pub(super) lds: usize,
+    /// Absent unless the user has said.
+    pub(super) cooperative: Option<bool>,
 }
 
 impl Grid {
@@ -96,6 +100,8 @@ impl Grid {
             whole: groups.counts,
             remainder: [0; 3],
             dimensions: groups.dimensions.max(size.dimensions),
+            lds: 0,
+            cooperative: None,
         }
     }
 
@@ -118,7 +124,43 @@ impl Grid {
             whole: [0, 1, 2].map(|axis| items.counts[axis] / size.counts[axis].max(1)),
             remainder: [0, 1, 2].map(|axis| items.counts[axis] % size.counts[axis].max(1)),
             dimensions: items.dimensions.max(size.dimensions),
+            lds: 0,
+            cooperative: None,
         }
+    }
+
+    /// Gives each group so many bytes of dynamic LDS (HIP's `extern __shared__`), on top of any from
+    /// [`Kernel::with_lds`](crate::Kernel::with_lds).
+    #[inline]
+    #[must_use]
+    #[doc(alias = "sharedMemBytes")]
+    pub fn with_lds(self, bytes: usize) -> Self {
+        Self { lds: bytes, ..self }
+    }
+
+    /// Says whether all groups must run at once, so that they can wait for one another, as HIP's
+    /// `grid.sync()` does. The launch is then refused if they are more than
+    /// [`Kernel::cooperative_groups`](crate::Kernel::cooperative_groups). A device runs one such
+    /// grid at a time.
+    ///
+    /// A kernel that is known to hold a `grid.sync()` is refused unless this has been called. With
+    /// `false` it is launched in the ordinary way, for arguments with which it does not get there.
+    ///
+    /// Before gfx940, and on gfx10, such grids need the one queue that ROCr keeps for them. ROCr ends
+    /// the process if a kernel traps there.
+    #[inline]
+    #[must_use]
+    #[doc(alias = "hipLaunchCooperativeKernel")]
+    pub fn cooperative(self, is_cooperative: bool) -> Self {
+        Self {
+            cooperative: Some(is_cooperative),
+            ..self
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_cooperative(&self) -> bool {
+        self.cooperative == Some(true)
     }
 
     /// The work-items along each axis.

@@ -33,6 +33,8 @@ pub(super) struct HiddenLayout {
     geometry: Option<usize>,
     /// The rest, as copies out of one table. Most kernels have none.
     runs: Box<[Run]>,
+    /// The offset of the address of a cooperative grid's state.
+    grid_state: Option<usize>,
 }
 
 #[derive(PartialEq)]
@@ -67,7 +69,7 @@ impl HiddenLayout {
                 kind @ (HiddenKind::PrivateBase | HiddenKind::SharedBase | HiddenKind::Unknown) => {
                     return Err(kind);
                 }
-                // Offsets, and the state of cooperative and device-side launches, are zero.
+                // Offsets, and the state of device-side launches, are zero.
                 _ => continue,
             };
             let (to, len) = (
@@ -88,7 +90,14 @@ impl HiddenLayout {
         let runs = runs
             .split_off(if geometry.is_some() { 2 } else { 0 })
             .into();
-        Ok(Self { geometry, runs })
+        let mut arguments = kernel.hidden_args().iter();
+        let grid_state =
+            arguments.find(|it| it.kind() == HiddenKind::MultigridSync && it.size() == 8);
+        Ok(Self {
+            geometry,
+            runs,
+            grid_state: grid_state.map(|argument| argument.offset() as usize),
+        })
     }
 
     /// Whether the values differ between hardware queues.
@@ -123,6 +132,13 @@ impl HiddenLayout {
         put(&mut table, HEAP, queue.heap.to_le_bytes());
         put(&mut table, QUEUE, queue.queue.to_le_bytes());
         self.copy_runs(block, &table, PRINTF);
+    }
+
+    /// Tells a cooperative grid where its state lies.
+    pub(super) fn write_grid_state(&self, block: &mut [u8], address: u64) {
+        if let Some(offset) = self.grid_state {
+            put(block, offset, address.to_le_bytes());
+        }
     }
 
     /// Copies what the kernel wants of the table, from the byte `first` on.

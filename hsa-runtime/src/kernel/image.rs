@@ -1,5 +1,6 @@
 //! One code object, loaded on one device.
 
+use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -15,6 +16,8 @@ pub(crate) struct Image {
     registration: Registration,
     pub(crate) attachment: Attachment,
     pub(crate) executable: Executable,
+    /// The kernels that are known to wait for their whole grid, by symbol.
+    grid_syncs: HashSet<String>,
 }
 
 /// What tools and error messages know of the code.
@@ -29,6 +32,7 @@ impl Image {
         let executable = device.with_memory(|| Executable::load(device.agent(), object))?;
         let code = executable.load_range()?;
         let attachment = Attachment::new(&executable, object);
+        let grid_syncs = object.kernels().iter().filter(|it| object.syncs_grid(it));
         Ok(Arc::new(Self {
             registration: Registration {
                 tools: Some(tool::module_loaded(device.index(), object, code.clone())),
@@ -37,11 +41,16 @@ impl Image {
             },
             attachment,
             executable,
+            grid_syncs: grid_syncs.map(|it| it.symbol().to_owned()).collect(),
         }))
     }
 
     pub(crate) fn device(&self) -> &Device {
         &self.registration.device
+    }
+
+    pub(super) fn syncs_grid(&self, kernel: &hsa_object::Kernel) -> bool {
+        self.grid_syncs.contains(kernel.symbol())
     }
 
     pub(crate) fn close(self) -> Result<()> {

@@ -1,6 +1,7 @@
 //! Kernels: their signatures, grids and argument blocks.
 
 mod arguments;
+mod cooperative;
 mod grid;
 mod hidden;
 mod image;

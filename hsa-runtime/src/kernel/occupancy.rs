@@ -3,7 +3,7 @@
 use hsa::{Error, ErrorKind, Result};
 use hsa_object::Occupancy;
 
-use super::Kernel;
+use super::{Kernel, Plan};
 
 impl<P> Kernel<P> {
     /// The groups of `group_size` work-items that one compute unit runs at once, given the kernel's
@@ -46,7 +46,13 @@ impl<P> Kernel<P> {
     }
 
     fn occupancy(&self) -> Result<Occupancy> {
-        let (agent, metadata) = (self.device().agent(), self.metadata());
+        self.plan.occupancy()
+    }
+}
+
+impl Plan {
+    pub(super) fn occupancy(&self) -> Result<Occupancy> {
+        let (agent, metadata) = (self.entry.device.agent(), &self.entry.metadata);
         let target = agent.name().parse().ok();
         let occupancy = target.and_then(|target| Occupancy::of(metadata, &target));
         occupancy.ok_or_else(|| {
@@ -54,7 +60,7 @@ impl<P> Kernel<P> {
                 Some(_) => "the sizes of this chip's register files are not known",
                 None => "it has no metadata to say how many registers it uses",
             };
-            let operation = format!("work out the occupancy of kernel `{}`", self.name());
+            let operation = format!("work out the occupancy of kernel `{}`", self.entry.name);
             Error::new(ErrorKind::Unsupported, operation, reason)
                 .on(agent)
                 .remedy("choose a group size yourself, such as 256")

@@ -11,7 +11,7 @@ use super::signature::{self, Slot};
 use super::visit::{Sink, Visit};
 use super::{Grid, Image};
 use crate::device::Device;
-use crate::queue::{Binder, KERNARG_ALIGN, MAX_KERNARG_SIZE, Owner};
+use crate::queue::{Binder, GRID_STATE_SIZE, KERNARG_ALIGN, MAX_KERNARG_SIZE, Owner};
 use crate::services::{Binding, QueueKey};
 
 /// The most scratch that one wave can have.
@@ -35,6 +35,8 @@ pub(crate) struct Entry {
     pub(crate) needs_services: bool,
     /// Its argument block has to be completed for one hardware queue.
     pub(crate) needs_binding: bool,
+    /// It is known to wait for its whole grid.
+    pub(crate) syncs_grid: bool,
     slots: Box<[Slot]>,
     hidden: HiddenLayout,
     max_group_size: u64,
@@ -115,6 +117,7 @@ impl Plan {
         let needs_services = image.attachment.needs(metadata);
         let entry = Entry {
             needs_services,
+            syncs_grid: image.syncs_grid(metadata),
             needs_binding: needs_services || hidden.depends_on_queue(),
             kernarg: (size.max(KERNARG_ALIGN), align),
             slots: slots.into(),
@@ -202,6 +205,12 @@ impl Plan {
             return Err(entry.wrong_device(device));
         }
         entry.check_grid(grid)?;
+        if grid.lds != 0 {
+            entry.check_lds(grid.lds.saturating_add(self.lds as usize))?;
+        }
+        if entry.syncs_grid && grid.cooperative.is_none() {
+            return Err(entry.not_cooperative());
+        }
         (args.check(&entry.metadata)).map_err(|reason| entry.misuse(reason).remedy(SEE_INSPECT))
     }
 
@@ -214,6 +223,17 @@ impl Plan {
         grid: &Grid,
         args: &impl Visit<P>,
     ) -> Result<Dispatch> {
+        (self.encode_with_lds(block, grid, args)).map(|(packet, _)| packet)
+    }
+
+    /// Like [`encode`](Self::encode), and also gives the LDS that a group then needs.
+    #[inline(always)]
+    pub(super) fn encode_with_lds<P>(
+        &self,
+        block: &mut [u8],
+        grid: &Grid,
+        args: &impl Visit<P>,
+    ) -> Result<(Dispatch, u32)> {
         let entry = &*self.entry;
         block.fill(0);
         let mut writer = Writer {
@@ -221,17 +241,18 @@ impl Plan {
             entry,
             slots: &entry.slots,
             next: 0,
-            lds: self.lds,
+            lds: self.lds + grid.lds as u32,
         };
         args.visit(&mut writer)?;
         let Writer { block, lds, .. } = writer;
         entry.hidden.write(block, grid, lds - entry.static_lds);
-        Ok(Dispatch::new(entry.object)
+        let packet = Dispatch::new(entry.object)
             .grid_items(grid.items.map(|items| items as u32))
             .group_size(grid.group_size.map(|size| size as u16))
             .dimensions(grid.dimensions)
             .lds(lds)
-            .scratch(self.scratch))
+            .scratch(self.scratch);
+        Ok((packet, lds))
     }
 }
 
@@ -247,6 +268,13 @@ impl Binder for Entry {
             queue: address,
         };
         self.hidden.write_addresses(arguments, addresses);
+        if arguments.len() > self.kernarg.0 {
+            // GPUs see the block at the host's address.
+            let state = arguments[arguments.len() - GRID_STATE_SIZE..]
+                .as_ptr()
+                .addr();
+            self.hidden.write_grid_state(arguments, state as u64);
+        }
         Ok(binding)
     }
 }
@@ -327,13 +355,19 @@ impl Entry {
     }
 
     #[cold]
+    fn not_cooperative(&self) -> Error {
+        self.misuse("it waits for its whole grid, which an ordinary launch would never let happen")
+            .remedy("use `Grid::cooperative`")
+    }
+
+    #[cold]
     fn wrong_device(&self, device: &Device) -> Error {
         self.misuse(format_args!("the stream or graph belongs to {device}"))
             .remedy("load the module on that device too")
     }
 
     #[cold]
-    fn misuse(&self, reason: impl fmt::Display) -> Error {
+    pub(super) fn misuse(&self, reason: impl fmt::Display) -> Error {
         let operation = format!("launch kernel `{}`", self.name);
         Error::new(ErrorKind::InvalidArgument, operation, reason).on(self.device.agent())
     }

@@ -95,6 +95,11 @@ impl Visibility {
         self.last_external = value;
     }
 
+    /// Makes the next kernel acquire at system scope.
+    pub(crate) fn forget_acquire(&mut self) {
+        self.acquired = None;
+    }
+
     /// Whether work after the packet `completed` may include an external write.
     #[inline]
     pub(crate) fn has_external_after(&self, completed: u64) -> bool {

@@ -1,5 +1,7 @@
 //! The ring that holds kernel arguments until their kernels have finished.
 
+use std::sync::atomic::{Ordering, fence};
+
 use hsa::{Agent, Allocation, PoolKind, Result};
 
 pub(super) const CHUNKS: usize = 4;
@@ -7,6 +9,9 @@ const CHUNK_SIZE: usize = 256 << 10;
 
 /// Blocks start and end on cache lines, as a wave's widest scalar load does.
 pub(crate) const KERNARG_ALIGN: usize = 64;
+/// A line of the L2 cache, which holds VRAM and not the host's argument memory. If two blocks shared
+/// one, the first kernel would bring in what lay there before the second block was written.
+const VRAM_ALIGN: u64 = 128;
 /// The largest argument block of one kernel.
 pub(crate) const MAX_KERNARG_SIZE: usize = CHUNK_SIZE / 2;
 
@@ -16,6 +21,8 @@ pub(super) struct KernargRing {
     /// The first free address, and the end of its chunk.
     next: u64,
     end: u64,
+    /// The low bits that every block's address lacks, whatever its kernel asks for.
+    align_mask: u64,
     chunk: usize,
     /// For each chunk, the last packet that uses it.
     used_until: [u64; CHUNKS],
@@ -23,10 +30,18 @@ pub(super) struct KernargRing {
 }
 
 impl KernargRing {
-    pub(super) fn new(agent: &Agent) -> Result<Self> {
-        let pool = agent.nearest_cpu()?.pool(PoolKind::Kernarg)?;
-        let memory = pool.allocate_for(CHUNKS * CHUNK_SIZE, &[agent])?;
+    /// `in_vram` overrides what the chip prefers. Without a large BAR it is the host's memory anyway.
+    pub(super) fn new(agent: &Agent, in_vram: Option<bool>) -> Result<Self> {
+        let (cpu, vram) = (agent.nearest_cpu()?, agent.pool(PoolKind::Coarse)?);
+        let in_vram = in_vram.unwrap_or(agent.chip().prefers_kernargs_in_vram());
+        let (memory, align_mask) = if in_vram && vram.is_reachable_from(&cpu)? {
+            (vram.allocate_kernargs(CHUNKS * CHUNK_SIZE)?, VRAM_ALIGN - 1)
+        } else {
+            let pool = cpu.pool(PoolKind::Kernarg)?;
+            (pool.allocate_for(CHUNKS * CHUNK_SIZE, &[agent])?, 0)
+        };
         Ok(Self {
+            align_mask,
             next: memory.address(),
             end: memory.address() + CHUNK_SIZE as u64,
             chunk: 0,
@@ -62,23 +77,48 @@ impl KernargRing {
         }
         let start = self.start(align);
         self.next = start + size as u64;
-        // SAFETY: the range lies in the current chunk of our own host allocation. That chunk's
+        // SAFETY: the range lies in the current chunk of our own allocation, which the host reaches. That chunk's
         // earlier kernels have finished, and `next` keeps the range from being handed out twice.
         Some(unsafe { std::slice::from_raw_parts_mut(start as *mut u8, size) })
     }
 
-    /// A copy of a block that [`take`](Self::take) gave.
+    #[inline(always)]
+    pub(super) fn is_in_vram(&self) -> bool {
+        self.align_mask != 0
+    }
+
+    /// Makes sure that the latest block has reached memory before a packet names it.
+    #[inline(always)]
+    pub(super) fn flush(&self) {
+        if self.is_in_vram() {
+            self.read_back();
+        }
+    }
+
+    /// Writes through the BAR are combined and posted, so the packet could overtake them. A read of
+    /// the last byte cannot. HIP does the same (`DeviceKernelArgsReadback` in clr's rocvirtual.cpp).
+    #[inline(never)]
+    fn read_back(&self) {
+        let last = (self.next - 1) as *mut u8;
+        fence(Ordering::SeqCst);
+        // SAFETY: this is the last byte of the latest block, which no packet names yet.
+        unsafe {
+            last.write_volatile(last.read_volatile());
+            fence(Ordering::SeqCst);
+            last.read_volatile();
+        }
+    }
+
+    /// A copy of a block that [`take`](Self::take) gave, for a kernel that will not run.
     pub(super) fn read(&self, address: u64, size: usize) -> Vec<u8> {
-        let offset = (address - self.memory.address()) as usize;
-        // SAFETY: this is our own host allocation, which GPUs only read.
-        let all = unsafe {
-            std::slice::from_raw_parts(self.memory.address() as *const u8, self.memory.len())
-        };
-        all[offset..offset + size].to_vec()
+        debug_assert!(address + size as u64 <= self.memory.address() + self.memory.len() as u64);
+        // SAFETY: the block lies in our own allocation, and its kernel has not started.
+        unsafe { std::slice::from_raw_parts(address as *const u8, size) }.to_vec()
     }
 
     #[inline(always)]
     fn start(&self, align: usize) -> u64 {
-        (self.next + (align as u64 - 1)) & !(align as u64 - 1)
+        let mask = (align as u64 - 1) | self.align_mask;
+        (self.next + mask) & !mask
     }
 }

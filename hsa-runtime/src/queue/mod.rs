@@ -18,6 +18,7 @@
 //! and which thread does what, are listed in docs/architecture.md.
 
 mod backlog;
+mod class;
 mod completion;
 mod context;
 mod engine;
@@ -36,13 +37,16 @@ mod wait;
 mod watch;
 
 pub(crate) use backlog::{MAX_HELD_BACK, hold_back};
+pub(crate) use class::{QueueClass, Share};
 pub(crate) use context::{Context, Reclaim};
 pub(crate) use engine::{EngineCopy, Shape};
 pub use external::ExternalSignal;
 pub(crate) use external::Handover;
 pub(crate) use in_flight::Owner;
 pub(crate) use kernargs::{KERNARG_ALIGN, MAX_KERNARG_SIZE};
-pub(crate) use operation::{Batch, Binder, Kernel, Launch, Observer, Operation, Stamp, Work};
+pub(crate) use operation::{
+    Batch, Binder, Cooperation, GRID_STATE_SIZE, Kernel, Launch, Observer, Operation, Stamp, Work,
+};
 pub(crate) use pool::QueuePool;
 pub(crate) use start::{Blocker, Start};
 pub(crate) use timeline::{SyncPoint, failure_count};

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use hsa::{Dispatch, Packet, Result};
 
+use super::class::QueueClass;
 use super::engine::EngineCopy;
 use super::external::Handover;
 use super::timeline::SyncPoint;
@@ -17,6 +18,7 @@ use crate::tool::Pending;
 /// Work with everything that it must follow, its stream's previous operation included.
 pub(crate) struct Operation {
     pub(crate) stream: StreamId,
+    pub(crate) class: QueueClass,
     /// That previous operation, whose hardware queue it joins while that is busy.
     pub(crate) previous: Option<SyncPoint>,
     pub(crate) after: Dependencies<SyncPoint>,
@@ -39,6 +41,20 @@ pub(crate) enum Work {
     Callback(Job),
 }
 
+impl Work {
+    /// The class of queue that it needs, whatever its stream's is.
+    #[inline]
+    pub(crate) fn class(&self) -> Option<QueueClass> {
+        let Self::Launch(launch) = self else {
+            return None;
+        };
+        Some(match launch.cooperation? {
+            Cooperation::Atomics => QueueClass::Cooperative,
+            Cooperation::GlobalWaveSync(_) => QueueClass::GlobalWaveSync,
+        })
+    }
+}
+
 /// What a queue needs to know of a kernel, besides its packet and arguments.
 #[derive(Clone, Copy)]
 pub(crate) struct Kernel {
@@ -55,7 +71,20 @@ pub(crate) struct Launch {
     pub(crate) packet: Dispatch,
     pub(crate) arguments: Vec<u8>,
     pub(crate) binder: Option<Arc<dyn Binder>>,
+    pub(crate) cooperation: Option<Cooperation>,
 }
+
+/// How the groups of a cooperative launch wait for one another. Its argument block ends with
+/// [`GRID_STATE_SIZE`] bytes that describe the grid.
+#[derive(Clone, Copy)]
+pub(crate) enum Cooperation {
+    /// Through atomics on those bytes.
+    Atomics,
+    /// Through the hardware's barrier, which the kernel with this object sets up from those bytes.
+    GlobalWaveSync(u64),
+}
+
+pub(crate) const GRID_STATE_SIZE: usize = 128;
 
 impl Launch {
     /// A kernel whose arguments `encode` writes.
@@ -70,6 +99,7 @@ impl Launch {
             kernel,
             arguments,
             binder,
+            cooperation: None,
         })
     }
 }

@@ -8,11 +8,12 @@ use std::time::{Duration, Instant};
 use hsa::{Agent, Error, Result};
 use smallvec::SmallVec;
 
+use super::class::{Demand, QueueClass};
 use super::context::{Context, Reclaim};
 use super::engine::Engines;
 use super::in_flight::Owner;
 use super::ring::Ring;
-use super::timeline::{Hardware, SyncPoint, Timeline};
+use super::timeline::{Hardware, State, SyncPoint, Timeline};
 use crate::order::Footprint;
 use crate::services::Services;
 use crate::sync::{Mutex, Rank};
@@ -33,6 +34,8 @@ pub(crate) struct QueuePool {
     pub(super) engines: Engines,
     memory: Arc<dyn Reclaim>,
     timelines: Mutex<Timelines>,
+    demand: Demand,
+    last_cooperative: Mutex<Option<SyncPoint>>,
     /// When the driver last refused a queue.
     creation: Mutex<Option<Instant>>,
     kernel_names: Mutex<BTreeMap<u64, Arc<str>>>,
@@ -85,6 +88,8 @@ impl QueuePool {
                 engines: Engines::default(),
                 memory,
                 timelines: Mutex::default(),
+                demand: Demand::default(),
+                last_cooperative: Mutex::default(),
                 creation: Mutex::new(Rank::QueueCreation, None),
                 kernel_names: Mutex::default(),
             }
@@ -160,24 +165,82 @@ impl QueuePool {
             .collect()
     }
 
+    /// The latest cooperative launch. Until it has started, a kernel that spins could keep one of
+    /// its groups off the GPU.
+    #[expect(dead_code)]
+    pub(crate) fn last_cooperative(&self) -> Option<SyncPoint> {
+        *self.last_cooperative.lock()
+    }
+
+    pub(crate) fn note_cooperative(&self, launch: SyncPoint) {
+        *self.last_cooperative.lock() = Some(launch);
+    }
+
+    /// Notes a new stream of this class, and makes sure that there is a queue for it.
+    pub(crate) fn add_stream(self: &Arc<Self>, class: &QueueClass) -> Result<()> {
+        let QueueClass::Special(share) = class else {
+            return Ok(());
+        };
+        self.demand.add(share);
+        let picked = self.pick(class, None).map(drop);
+        picked.inspect_err(|_| self.demand.remove(share))
+    }
+
+    pub(crate) fn remove_stream(&self, class: &QueueClass) {
+        if let QueueClass::Special(share) = class {
+            self.demand.remove(share);
+            // At once if it can be, since the driver allows a process few queues.
+            for queue in self.queues() {
+                let state = &mut *queue.lock();
+                queue.retire(state);
+                self.release_if_unwanted(queue, state);
+            }
+            self.context.start_ticking();
+        }
+    }
+
+    /// Releases an idle queue of a class that no stream has any more.
+    fn release_if_unwanted(&self, queue: &'static Timeline, state: &mut State) {
+        if matches!(&state.hardware, Hardware::Open(ring) if !self.demand.wants(&ring.class))
+            && state.submitted() == queue.completed()
+        {
+            let ring = self.detach(queue, state);
+            self.context.workers.post(move || drop(ring));
+        }
+    }
+
+    /// Takes the ring out of an idle queue, whose timeline becomes spare.
+    fn detach(&self, queue: &'static Timeline, state: &mut State) -> Hardware {
+        self.remove_queue(queue);
+        state.backlog.submitted = state.submitted();
+        let ring = std::mem::take(&mut state.hardware);
+        queue.complete(state);
+        ring
+    }
+
     /// A queue for a stream that has no work on any. The `preferred` one comes first among idle
     /// queues, then comes a new one, and then the least busy.
     pub(super) fn pick(
         self: &Arc<Self>,
+        class: &QueueClass,
         preferred: Option<&'static Timeline>,
     ) -> Result<(&'static Timeline, Found)> {
-        let survey = self.survey(preferred);
+        let survey = self.survey(class, preferred);
         if let Some(best) = survey.best.filter(|_| !survey.has_room) {
-            return Ok(self.join(best));
+            return Ok(if class.is_single() {
+                best
+            } else {
+                self.join(best)
+            });
         }
 
         let mut last_refusal = self.creation.lock();
         let is_paused = last_refusal.is_some_and(|at| at.elapsed() < CREATION_PAUSE);
-        let survey = self.survey(preferred);
+        let survey = self.survey(class, preferred);
         if let Some(best) = survey.best.filter(|_| is_paused || !survey.has_room) {
             return Ok(self.join(best));
         }
-        match (self.create_queue(), survey.best) {
+        match (self.create_queue(class), survey.best) {
             (Ok(queue), _) => Ok((queue, Found::Idle)),
             (Err(error), None) => Err(error),
             (Err(error), Some(best)) => {
@@ -188,7 +251,7 @@ impl QueuePool {
         }
     }
 
-    fn survey(&self, preferred: Option<&'static Timeline>) -> Survey {
+    fn survey(&self, class: &QueueClass, preferred: Option<&'static Timeline>) -> Survey {
         let mut queues = self.queues();
         if let Some(index) =
             (queues.iter()).position(|it| Some(it.id()) == preferred.map(Timeline::id))
@@ -198,6 +261,9 @@ impl QueuePool {
         let (mut open, mut blocked, mut best) = (0, 0, None);
         for queue in queues {
             let state = &mut *queue.lock();
+            if state.ring().is_none_or(|ring| ring.class != *class) {
+                continue;
+            }
             queue.retire(state);
             let Hardware::Open(ring) = &mut state.hardware else {
                 continue;
@@ -217,10 +283,13 @@ impl QueuePool {
                 best = Some(((found, load), queue));
             }
         }
-        Survey {
-            best: best.map(|((found, _), queue)| (queue, found)),
-            has_room: open - MAX_BLOCKED.min(blocked) < self.context.config.queues,
-        }
+        let has_room = if class.is_single() {
+            open == 0
+        } else {
+            open - MAX_BLOCKED.min(blocked) < self.context.config.queues
+        };
+        let best = best.map(|((found, _), queue)| (queue, found));
+        Survey { best, has_room }
     }
 
     /// Prepares for a stream to join a queue. One may only look busy because nobody has asked
@@ -237,14 +306,18 @@ impl QueuePool {
         chosen
     }
 
-    fn create_queue(self: &Arc<Self>) -> Result<&'static Timeline> {
-        let mut ring = Ring::new(self).or_else(|error| {
+    fn create_queue(self: &Arc<Self>, class: &QueueClass) -> Result<&'static Timeline> {
+        let mut ring = Ring::new(self, class).or_else(|error| {
             if self.memory.reclaim() {
-                Ring::new(self)
+                Ring::new(self, class)
             } else {
                 Err(error)
             }
         })?;
+        if !self.demand.wants(class) {
+            // It is for the last work of a stream that has been dropped.
+            self.context.start_ticking();
+        }
         Ok(Timeline::acquire(self, |timeline, state| {
             ring.start_after(timeline.completed());
             state.hardware = Hardware::Open(ring);
@@ -260,10 +333,12 @@ impl QueuePool {
         for queue in queues {
             let state = &mut *queue.lock();
             queue.retire(state);
+            self.release_if_unwanted(queue, state);
             match &mut state.hardware {
                 Hardware::Open(ring) => {
                     ring.refill_probes();
                     let wants_news = is_shared
+                        || !self.demand.wants(&ring.class)
                         || state.in_flight.has_bindings()
                         || ring.handovers().next().is_some();
                     if wants_news && !ring.has_checkpoints() {
@@ -285,12 +360,7 @@ impl QueuePool {
     /// Releases the hardware queues, which are idle.
     pub(super) fn close(&self) {
         for queue in self.queues() {
-            self.remove_queue(queue);
-            let mut state = queue.lock();
-            state.backlog.submitted = state.submitted();
-            let ring = std::mem::take(&mut state.hardware);
-            queue.complete(&mut state);
-            drop(state);
+            let ring = self.detach(queue, &mut queue.lock());
             drop(ring);
         }
     }

@@ -6,6 +6,7 @@ use hsa::{Dispatch, Error, ErrorKind, Result};
 use smallvec::SmallVec;
 
 use super::backlog::Running;
+use super::class::QueueClass;
 use super::external::Handover;
 use super::fence::Fence;
 use super::in_flight::Owner;
@@ -289,9 +290,15 @@ impl QueuePool {
             Some(Ok(Location::SameQueue(packet))) => (packet.timeline, Found::Busy),
             Some(Ok(Location::Held(blocker))) => return Ok(Some(Start::Blocked(blocker))),
             Some(Err(error)) => return Err(error),
-            _ => self.pick(previous.map(|previous| previous.timeline))?,
+            _ => self.pick(&operation.class, previous.map(|previous| previous.timeline))?,
         };
 
+        // All streams of a device share its cooperative queues.
+        let must_hold_back = |awaited: &Awaited| match operation.class {
+            QueueClass::GlobalWaveSync => true,
+            QueueClass::Cooperative => awaited.is_blocking,
+            _ => false,
+        };
         let mut awaited = SmallVec::<[Awaited; 2]>::new();
         let mut on_this_queue = SmallVec::<[Dependency<SyncPoint>; 2]>::new();
         for &Dependency { point, need } in &operation.after {
@@ -304,7 +311,7 @@ impl QueuePool {
                 Location::Stopped(_) => {}
                 Location::SameQueue(point) => on_this_queue.push(Dependency { point, need }),
                 Location::Behind(new) if awaited.iter().any(|it| it.fence.is(&new.fence)) => {}
-                Location::Behind(_) if awaited.len() == MAX_AWAITED => {
+                Location::Behind(new) if awaited.len() == MAX_AWAITED || must_hold_back(&new) => {
                     return Ok(Some(Start::Blocked(Blocker::Stop(point))));
                 }
                 Location::Behind(new) => awaited.push(new),
@@ -327,7 +334,9 @@ impl QueuePool {
             return Ok(None);
         }
         let is_newcomer = ring.last_stream() != Some(operation.stream);
-        if is_newcomer && found != Found::Blocked && ring.is_blocked() {
+        if ring.class != operation.class
+            || (is_newcomer && found != Found::Blocked && ring.is_blocked())
+        {
             *previous = None;
             return Ok(None);
         }

@@ -89,7 +89,7 @@ impl Stream {
     #[inline(always)]
     unsafe fn try_launch<P>(&self, plan: &Plan, grid: &Grid, args: &impl Visit<P>) -> Option<()> {
         let entry = &*plan.entry;
-        if tool::active() || entry.needs_binding || grid.is_empty() {
+        if tool::active() || entry.needs_binding || grid.is_empty() || grid.is_cooperative() {
             return None;
         }
         plan.check(&self.device, grid, args).ok()?;
@@ -192,7 +192,11 @@ impl Plan {
         }
         let binder = (entry.needs_binding).then(|| entry.clone() as Arc<dyn Binder>);
         let kernel = self.for_queue(collector.footprint);
-        let launch = queue::Launch::new(kernel, binder, |block| self.encode(block, grid, args))?;
+        let launch = if grid.is_cooperative() {
+            self.cooperative_launch(kernel, grid, args)?
+        } else {
+            queue::Launch::new(kernel, binder, |block| self.encode(block, grid, args))?
+        };
         Ok((launch, collector.uses))
     }
 

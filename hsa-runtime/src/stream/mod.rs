@@ -1,7 +1,9 @@
 //! Streams, and the operations that go on them.
 
+mod builder;
 mod capture;
 mod copy;
+mod download;
 mod event;
 mod external;
 mod fill;
@@ -15,9 +17,11 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use builder::StreamBuilder;
 use bytemuck::Pod;
 pub(crate) use capture::{Capture, Command, Origin, Step, Steps};
 pub(crate) use copy::check_lengths;
+pub use download::{Download, Downloading};
 pub use event::{Completion, Event};
 pub use external::Accesses;
 use hsa::Result;
@@ -25,7 +29,7 @@ use hsa::Result;
 use crate::device::Device;
 use crate::heap::{Home, Requester};
 use crate::memory::{Buffer, Lease, byte_size};
-use crate::queue::{Deadline, Observer, Work};
+use crate::queue::{Deadline, Observer, QueueClass, Work};
 use crate::submit::{Submission, Submitter};
 use crate::sync::Mutex;
 use crate::tool::Span;
@@ -63,8 +67,12 @@ impl Device {
     /// A new stream.
     #[doc(alias = "hipStreamCreate")]
     pub fn stream(&self) -> Result<Stream> {
+        self.stream_of(QueueClass::Ordinary)
+    }
+
+    pub(crate) fn stream_of(&self, class: QueueClass) -> Result<Stream> {
         self.context().check()?;
-        let (submitter, number) = self.streams().open(self.queues());
+        let (submitter, number) = self.streams().open(self.queues(), class)?;
         Ok(Stream {
             device: self.clone(),
             submitter,

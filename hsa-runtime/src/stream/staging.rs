@@ -82,17 +82,7 @@ impl Stream {
     #[doc(alias = "hipMemcpyDtoH", alias = "clone_dtoh")]
     pub fn download<'a, T: Pod>(&self, source: impl Into<Slice<'a, T>>) -> Result<Vec<T>> {
         let source = source.into();
-        let mut elements = bytemuck::allocation::try_zeroed_vec(source.len()).map_err(|()| {
-            let operation = format!("download {} bytes", source.view.len());
-            let error = Error::new(
-                ErrorKind::OutOfMemory,
-                operation,
-                "the host is out of memory",
-            );
-            error
-                .on(self.device.agent())
-                .remedy("download it in slices")
-        })?;
+        let mut elements = zeroed_vec(&self.device, source.len())?;
         self.download_into(source, &mut elements)?;
         Ok(elements)
     }
@@ -209,6 +199,16 @@ impl Stream {
             .skip(1)
             .try_fold(first, |_, chunk| forward(chunk))
     }
+}
+
+/// Room for the result of a download.
+pub(super) fn zeroed_vec<T: Pod>(device: &Device, len: usize) -> Result<Vec<T>> {
+    bytemuck::allocation::try_zeroed_vec(len).map_err(|()| {
+        let operation = format!("download {} bytes", len * size_of::<T>());
+        let reason = "the host is out of memory";
+        let error = Error::new(ErrorKind::OutOfMemory, operation, reason);
+        error.on(device.agent()).remedy("download it in slices")
+    })
 }
 
 /// Idle pinned memory near `device`, in few enough sizes for the cache to serve.

@@ -23,7 +23,7 @@ pub(crate) use self::uses::{Tracker, Use, explain};
 use crate::order::{Dependencies, Dependency, Need, Point, StreamId};
 use crate::queue::{
     Backoff, Blocker, Context, Deadline, Kernel, MAX_HELD_BACK, Observer, Operation, Owner,
-    QueuePool, Start, SyncPoint, Work, hold_back,
+    QueueClass, QueuePool, Start, SyncPoint, Work, hold_back,
 };
 use crate::sync::{Mutex, Rank, may_wait};
 
@@ -36,6 +36,7 @@ pub(crate) struct Submitter {
     state: Mutex<State>,
     context: Arc<Context>,
     pool: Arc<QueuePool>,
+    pub(crate) class: QueueClass,
 }
 
 #[derive(Default)]
@@ -71,7 +72,7 @@ impl Submission<'_> {
 }
 
 impl Submitter {
-    fn new(pool: &Arc<QueuePool>) -> Self {
+    fn new(pool: &Arc<QueuePool>, class: QueueClass) -> Self {
         static STREAMS: AtomicU64 = AtomicU64::new(0);
         Self {
             id: StreamId(NonZeroU64::MIN.saturating_add(STREAMS.fetch_add(1, Ordering::Relaxed))),
@@ -79,6 +80,7 @@ impl Submitter {
             state: Mutex::new(Rank::Stream, State::default()),
             context: pool.context().clone(),
             pool: pool.clone(),
+            class,
         }
     }
 
@@ -166,6 +168,7 @@ impl Submitter {
             self.context.check()?;
             self.context.start_threads()?;
         }
+        let is_cooperative = operation.class.is_cooperative();
         let mut backoff = Backoff::new(Deadline::NEVER);
         loop {
             self.context.check()?;
@@ -208,6 +211,9 @@ impl Submitter {
             };
             locked.commit(0..uses.len(), self.id, point);
             state.tail = Some(point);
+            if is_cooperative {
+                self.pool.note_cooperative(point);
+            }
             return Ok(point);
         }
     }
@@ -217,6 +223,7 @@ impl Submitter {
     fn operation(&self, submission: Submission<'_>) -> Operation {
         Operation {
             stream: self.id,
+            class: (submission.work.class()).unwrap_or_else(|| self.class.clone()),
             previous: None,
             after: Dependencies::new(),
             work: submission.work,

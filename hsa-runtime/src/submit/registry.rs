@@ -8,7 +8,7 @@ use hsa::{Error, Result};
 
 use super::Submitter;
 use crate::order::Point;
-use crate::queue::{QueuePool, SyncPoint, failure_count};
+use crate::queue::{QueueClass, QueuePool, SyncPoint, failure_count};
 use crate::sync::{Mutex, Rank};
 
 /// How many failures of dropped streams are kept for `Device::synchronize`.
@@ -46,14 +46,19 @@ struct State {
 
 impl Streams {
     /// Adds a stream, and gives its number.
-    pub(crate) fn open(&self, pool: &Arc<QueuePool>) -> (Arc<Submitter>, u64) {
+    pub(crate) fn open(
+        &self,
+        pool: &Arc<QueuePool>,
+        class: QueueClass,
+    ) -> Result<(Arc<Submitter>, u64)> {
+        pool.add_stream(&class)?;
         let mut numbers = NUMBERS.lock();
         let number = numbers.free.pop().map_or(numbers.next, |free| free.0);
         numbers.next = numbers.next.max(number + 1);
         drop(numbers);
-        let submitter = Arc::new(Submitter::new(pool));
+        let submitter = Arc::new(Submitter::new(pool, class));
         self.0.lock().live.insert(number, submitter.clone());
-        (submitter, number)
+        Ok((submitter, number))
     }
 
     /// Removes a stream. Only its last operation is remembered, until that has stopped.
@@ -63,6 +68,7 @@ impl Streams {
             // Otherwise its queue would look busy, and keep its modules, until somebody asks.
             _ = tail.checkpoint();
         }
+        submitter.pool.remove_stream(&submitter.class);
         let mut state = self.0.lock();
         state.live.remove(&number);
         if state.live.capacity() > 8 * state.live.len().max(8) {

@@ -95,6 +95,7 @@ impl Submitter {
                 .iter()
                 .map(|&it| Dependency::result(segments[it]));
             operation.after.extend(others);
+            let is_cooperative = operation.class.is_cooperative();
             // SAFETY: the caller answers for the work, and its memory is recorded as in use below.
             let point = match unsafe { pool.start(&mut operation, owners) } {
                 Ok(Start::OnQueue(point)) => point,
@@ -106,6 +107,9 @@ impl Submitter {
                 _ => hold_back(pool, follows, operation, None, owners),
             };
             (lane.tail, lane.has_begun) = (Some(point), true);
+            if is_cooperative {
+                pool.note_cooperative(point);
+            }
             if let Some(end) = part.uses_end {
                 locked.commit(committed..end, self.id, point);
                 committed = end;

@@ -40,6 +40,13 @@ impl Chip {
         self.major == 9 && self.minor >= 4
     }
 
+    /// Whether HIP's `grid.sync()` uses the hardware's barrier between groups (GWS), which only the
+    /// [cooperative queue](crate::Queue::cooperative) has. Other chips count arrivals in memory
+    /// (`AVOID_GWS` in the device library's `cg.cl`).
+    pub fn syncs_grids_with_gws(self) -> bool {
+        self.major == 10 || (self.major <= 9 && self.minor < 4)
+    }
+
     /// The most groups of a grid along each axis.
     ///
     /// From gfx12 a wave gets its group's y and z as the two halves of the register TTMP7 (LLVM's

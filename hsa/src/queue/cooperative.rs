@@ -74,6 +74,8 @@ impl Queue {
 fn open(gpu: &Agent) -> Result<HardwareQueue> {
     let size = gpu.min_queue_size()?;
     let hardware = creation::create(gpu, size, HSA_QUEUE_TYPE_COOPERATIVE, &Watch::new(gpu))?;
+    // As HIP does, so that packets have their times. A failure would only cost those.
+    _ = hardware.enable_profiling();
     let reason = "it is the GPU's cooperative queue, which stays open";
     let kept = Kept::new(format_args!("queue {:p}", hardware.raw()), reason);
     gpu.runtime().record_quietly(kept);

@@ -248,3 +248,14 @@ fn buffers_behind_a_table_of_pointers_are_ordered_when_declared() {
     assert_eq!(consumer.download(&out).unwrap(), [5, 6]);
     rig.module.kernel::<(In<u64>, DevicePtr)>("gather").unwrap();
 }
+
+#[test]
+fn arguments_in_vram_are_fresh_each_time_round_their_ring() {
+    hsa_tests::isolated(&[("HSA_RS_KERNARGS_IN_VRAM", "1")], || {
+        let rig = Rig::new(0);
+        let stream = rig.stream();
+        let mut x = stream.upload(&[1]).unwrap();
+        (0..4000).for_each(|k| rig.step(&stream, &mut x, k).unwrap());
+        assert_eq!(stream.download(&x).unwrap(), [(0..4000).fold(1, stepped)]);
+    });
+}

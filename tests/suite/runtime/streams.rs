@@ -341,3 +341,31 @@ fn memory_stays_flat_without_any_wait() {
 fn memory_stays_flat_over_a_million_launches() {
     memory_stays_flat_over(1_000_000);
 }
+
+#[test]
+fn a_download_can_be_awaited_while_the_buffer_moves_on() {
+    isolated(&[], || {
+        let rig = Rig::new(0);
+        let stream = rig.stream();
+        // One is a kernel's copy, one an engine's, and one has nothing to copy.
+        let values = [3, 1 << 19, 0].map(super::rig::pattern);
+        let mut buffers = values.each_ref().map(|it| stream.upload(it).unwrap());
+        let gate = rig.gate(&stream);
+        let downloads = buffers
+            .each_ref()
+            .map(|it| stream.start_download(it).unwrap());
+        drop(stream.start_download(&buffers[1]).unwrap());
+        stream.fill(&mut buffers[1], 0).unwrap();
+        rig.trap(&stream, &mut buffers[0]);
+        let failed = stream.start_download(&buffers[0]).unwrap();
+        assert!(!downloads[0].is_done().unwrap());
+        drop((buffers, gate));
+        for (download, values) in downloads.into_iter().zip(values) {
+            assert!(pollster::block_on(download.into_future()).unwrap() == values);
+        }
+        assert_eq!(
+            failed.wait().unwrap_err().kind(),
+            hsa_runtime::ErrorKind::Trap
+        );
+    });
+}

@@ -89,14 +89,11 @@ impl Blit {
     #[cold]
     pub(super) fn load(device: &Device) -> Result<Option<Self>> {
         let agent = device.agent();
-        let targets = Vec::from_iter(agent.isas()?.iter().map(|isa| isa.target().clone()));
-        let version = agent.runtime().max_code_object_version();
-        let select = |file: &&[u8]| hsa_object::select(file, &targets, version).ok()?.pop();
-        let Some(object) = FILES.iter().find_map(select) else {
+        let executable = (device.load_builtin(&FILES))
+            .map_err(|error| error.context("load the kernels for fills and copies"))?;
+        let Some(executable) = executable else {
             return Ok(None);
         };
-        let executable = (device.with_memory(|| Executable::load(agent, &object)))
-            .map_err(|error| error.context("load the kernels for fills and copies"))?;
         let find = |name: &str| {
             executable
                 .kernel(&format!("{name}.kd"))

@@ -12,6 +12,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use hsa::{Barrier, Error, Packet, Queue, Result, Scope, Signal};
 
+use super::class::QueueClass;
 use super::external::Handover;
 use super::fence::{Fence, FencePool};
 use super::kernargs::{CHUNKS, KernargRing};
@@ -73,6 +74,7 @@ pub(super) struct Ring {
     /// The ring's own index of the first packet.
     first_index: Option<u64>,
     pub(super) key: QueueKey,
+    pub(super) class: QueueClass,
 }
 
 /// A packet whose fence fires when all work so far has finished and is visible to the system.
@@ -114,12 +116,12 @@ struct Arrivals {
 
 impl Ring {
     /// Creates a hardware queue, whose errors go to `pool`.
-    pub(super) fn new(pool: &Arc<QueuePool>) -> Result<Box<Self>> {
+    pub(super) fn new(pool: &Arc<QueuePool>, class: &QueueClass) -> Result<Box<Self>> {
         static KEYS: AtomicU64 = AtomicU64::new(1);
 
         let (agent, config) = (pool.agent(), &pool.context().config);
         let key = QueueKey(KEYS.fetch_add(1, Ordering::Relaxed));
-        let kernargs = KernargRing::new(agent)?;
+        let kernargs = KernargRing::new(agent, config.kernargs_in_vram)?;
         // With these its work can be waited for, and its arguments recycled, with no new signal.
         let fences = FencePool::with_fences(CHUNKS, agent)?;
         let owner = Arc::downgrade(pool);
@@ -130,11 +132,7 @@ impl Ring {
                 workers.post(move || pool.fail_queue(key, &cause));
             }
         };
-        let queue = Queue::builder(agent)
-            .size(config.queue_size)
-            .profiling(true)
-            .on_error(on_error)
-            .build()?;
+        let queue = class.create_queue(agent, config.queue_size, on_error)?;
         Ok(Box::new(Self {
             submitted: 0,
             last_stream: None,
@@ -159,6 +157,7 @@ impl Ring {
             origin: 0,
             first_index: None,
             key,
+            class: class.clone(),
         }))
     }
 
@@ -296,15 +295,30 @@ impl Ring {
     unsafe fn publish(&mut self, packets: &[Packet], kernels: &[u64]) {
         // SAFETY: the caller keeps alive what the packets name.
         let index = unsafe { self.queue.try_submit(packets) };
-        debug_assert!(index.is_some(), "nobody else fills or stops this ring");
-        if self.first_index.is_none() {
-            self.first_index = index;
+        if index.is_none() || self.first_index.is_none() {
+            // SAFETY: as above.
+            unsafe { self.finish_publishing(index, packets) };
         }
         let mask = self.kernels.len() - 1;
         for &kernel in kernels {
             self.submitted += 1;
             self.kernels[self.submitted as usize & mask] = kernel;
         }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`publish`](Self::publish).
+    #[cold]
+    unsafe fn finish_publishing(&mut self, mut index: Option<u64>, packets: &[Packet]) {
+        if index.is_none() {
+            // HIP has filled the shared queue meanwhile. Its kernels need nothing of ours to end,
+            // and this fails only when all GPU work has.
+            debug_assert!(self.class == QueueClass::GlobalWaveSync);
+            // SAFETY: the caller makes the same promise.
+            index = unsafe { self.queue.submit(packets) }.ok();
+        }
+        self.first_index = self.first_index.or(index);
     }
 
     /// Takes the checkpoints that have fired off the record, and returns the last one's value.

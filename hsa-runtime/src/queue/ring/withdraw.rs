@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 
 use super::{Backup, Ring};
 use crate::order::{StreamId, finished_before};
+use crate::queue::class::QueueClass;
 use crate::queue::external::Handover;
 use crate::queue::operation::{Observer, Operation, Work};
 
@@ -106,6 +107,7 @@ impl Operation {
     pub(in crate::queue) fn internal(work: Work) -> Self {
         Self {
             stream: StreamId::UNKNOWN,
+            class: QueueClass::Ordinary,
             previous: None,
             after: SmallVec::new(),
             work,

@@ -8,7 +8,9 @@ use crate::order::{Dependencies, Dependency, Footprint, StreamId};
 use crate::queue::external::Handover;
 use crate::queue::fence::Fence;
 use crate::queue::in_flight::InFlight;
-use crate::queue::operation::{Batch, Binder, Kernel, Launch, Observer, Operation, Work};
+use crate::queue::operation::{
+    Batch, Cooperation, GRID_STATE_SIZE, Kernel, Launch, Observer, Operation, Work,
+};
 use crate::queue::pool::QueuePool;
 use crate::queue::timeline::SyncPoint;
 
@@ -35,8 +37,15 @@ impl Ring {
     /// looking for an idle queue first.
     #[inline(always)]
     pub(in crate::queue) fn suits(&self, stream: StreamId, tail: u64) -> bool {
-        self.last_stream == Some(stream)
-            || (self.probes == 0 && tail > self.origin && self.last_blocking <= self.proven)
+        self.last_stream == Some(stream) || self.is_shared_freely(tail)
+    }
+
+    #[inline]
+    fn is_shared_freely(&self, tail: u64) -> bool {
+        self.probes == 0
+            && tail > self.origin
+            && self.last_blocking <= self.proven
+            && !self.class.is_cooperative()
     }
 
     /// The short way to write a kernel that follows only `tail`, on this ring. Returns false, with
@@ -66,6 +75,7 @@ impl Ring {
             return false;
         };
         let packet = packet.kernarg(address);
+        self.kernargs.flush();
         if self.wants_signal(kernel.footprint) || !self.waits.is_empty() {
             // SAFETY: the caller makes the same promise.
             return unsafe {
@@ -73,7 +83,7 @@ impl Ring {
             };
         }
         // SAFETY: the caller answers for the kernel, and the ring keeps its arguments.
-        unsafe { self.publish_kernel(kernel, epoch, packet, None) };
+        unsafe { self.publish_kernel(kernel, epoch, None, packet, None) };
         self.last_stream = Some(stream);
         true
     }
@@ -101,10 +111,24 @@ impl Ring {
             }
         }
         // SAFETY: the caller answers for the kernel, and the ring keeps its arguments.
-        unsafe { self.publish_kernel(kernel, epoch, packet, fence.map(|fence| (fence, None))) };
+        unsafe {
+            self.publish_kernel(
+                kernel,
+                epoch,
+                None,
+                packet,
+                fence.map(|fence| (fence, None)),
+            )
+        };
         self.last_stream = Some(stream);
         if !self.waits.is_empty() {
-            let work = launch_backup(kernel, packet, None);
+            let work = Work::Launch(Launch {
+                kernel,
+                packet,
+                arguments: Vec::new(),
+                binder: None,
+                cooperation: None,
+            });
             self.back_up(stream, smallvec![Dependency::result(tail)], work, address);
         }
         true
@@ -175,6 +199,7 @@ impl Ring {
             if let Some(binder) = &launch.binder {
                 binding = binder.bind(block, self.key, self.queue.raw().addr() as u64)?;
             }
+            self.kernargs.flush();
         }
         let mut barriers = SmallVec::<[Packet; 2]>::new();
         for awaited in awaited.chunks(BARRIER_WIDTH) {
@@ -203,8 +228,9 @@ impl Ring {
         match (&operation.work, checkpoint) {
             (Work::Launch(launch), checkpoint) => {
                 let packet = launch.packet.kernarg(address);
+                let prelude = gws_init(launch, address);
                 // SAFETY: the caller answers for the kernel, and the ring keeps its arguments.
-                unsafe { self.publish_kernel(launch.kernel, epoch, packet, checkpoint) };
+                unsafe { self.publish_kernel(launch.kernel, epoch, prelude, packet, checkpoint) };
             }
             // SAFETY: the caller answers for the packets.
             (Work::Batch(batch), _) => unsafe { self.publish_batch(batch, epoch, pool) },
@@ -222,7 +248,7 @@ impl Ring {
         }
 
         let value = self.submitted;
-        self.last_stream = Some(operation.stream);
+        self.last_stream = Some(operation.stream).filter(|_| !self.class.is_cooperative());
         self.waits.extend(awaited.into_iter().map(|awaited| Wait {
             fence: awaited.fence,
             value,
@@ -238,7 +264,11 @@ impl Ring {
         }
         if !self.waits.is_empty() {
             let work = match &operation.work {
-                Work::Launch(it) => launch_backup(it.kernel, it.packet, it.binder.clone()),
+                Work::Launch(launch) => Work::Launch(Launch {
+                    arguments: Vec::new(),
+                    binder: launch.binder.clone(),
+                    ..*launch
+                }),
                 Work::Batch(batch) => Work::Batch(batch.clone()),
                 Work::Handover(handover) => Work::Handover(handover.clone()),
                 Work::Release => Work::Release,
@@ -259,8 +289,7 @@ impl Ring {
         const EXTRA_PACKETS: usize = 3;
         let own_packets = match work {
             Work::Batch(batch) => batch.packets.len(),
-            Work::Handover(_) => 2,
-            _ => 1,
+            _ => 2,
         };
         let packets = fences.div_ceil(BARRIER_WIDTH) + own_packets + EXTRA_PACKETS;
         if !self.queue.has_room(packets) {
@@ -284,6 +313,10 @@ impl Ring {
         let is_free = self.kernargs.next_chunk_used_until() <= self.proven;
         if is_free {
             self.kernargs.next_chunk(self.submitted);
+            if self.kernargs.is_in_vram() {
+                // The cache may still hold the chunk's earlier arguments.
+                self.visibility.forget_acquire();
+            }
         }
         Ok(is_free)
     }
@@ -304,19 +337,29 @@ impl Ring {
         &mut self,
         kernel: Kernel,
         epoch: u64,
+        prelude: Option<Dispatch>,
         mut packet: Dispatch,
         checkpoint: Option<(Fence, Option<Observer>)>,
     ) {
         let mut footprint = kernel.footprint;
         footprint.join(self.least_fences);
-        let acquires = (self.visibility).acquires(self.submitted + 1, footprint, epoch);
+        let value = self.submitted + 1 + u64::from(prelude.is_some());
+        let acquires = self.visibility.acquires(value, footprint, epoch);
         let releases = footprint.must_release || checkpoint.is_some();
         if let Some((fence, _)) = &checkpoint {
             packet = packet.completion(fence.signal());
         }
         let packet = packet.fences(scope(acquires), scope(releases));
         // SAFETY: the caller makes the same promise, and the checkpoint keeps the fence.
-        unsafe { self.publish(&[packet.into()], &[kernel.object]) };
+        unsafe {
+            match prelude {
+                None => self.publish(&[packet.into()], &[kernel.object]),
+                // Together, so that no packet of HIP's comes between them.
+                Some(prelude) => {
+                    self.publish(&[prelude.into(), packet.into()], &[0, kernel.object])
+                }
+            }
+        }
         self.is_dirty = !releases;
         self.predictor.note_kernel();
         if let Some((fence, observer)) = checkpoint {
@@ -374,6 +417,7 @@ impl Ring {
             kernarg: at,
             operation: Operation {
                 stream,
+                class: self.class.clone(),
                 // On a backlog it follows the operation before it in any case.
                 previous: None,
                 after,
@@ -392,24 +436,21 @@ impl Arrivals {
     }
 }
 
+/// The packet that sets up the hardware's barrier for a launch whose arguments are at `address`.
+#[inline]
+fn gws_init(launch: &Launch, address: u64) -> Option<Dispatch> {
+    let Cooperation::GlobalWaveSync(object) = launch.cooperation? else {
+        return None;
+    };
+    let state = address + (launch.kernel.kernarg.0 - GRID_STATE_SIZE) as u64;
+    let packet = Dispatch::new(object).grid_items([1; 3]).group_size([1; 3]);
+    Some(packet.kernarg(state).fences(Scope::System, Scope::Agent))
+}
+
 #[inline]
 fn barrier_for(awaited: &[Awaited]) -> Result<Packet> {
     let barrier = Barrier::all(awaited.iter().map(|it| it.fence.signal()))?;
     Ok(barrier.fences(Scope::None, Scope::None).into())
-}
-
-#[inline]
-fn launch_backup(
-    kernel: Kernel,
-    packet: Dispatch,
-    binder: Option<std::sync::Arc<dyn Binder>>,
-) -> Work {
-    Work::Launch(Launch {
-        kernel,
-        packet,
-        arguments: Vec::new(),
-        binder,
-    })
 }
 
 #[inline(always)]

@@ -47,8 +47,9 @@ impl Pool {
         match (agent, self.owner, self.kind) {
             _ if agent == self.owner => HSA_AMD_MEMORY_POOL_ACCESS_ALLOWED_BY_DEFAULT,
             (Agent::Cpu(_), Agent::Cpu(_), _) => HSA_AMD_MEMORY_POOL_ACCESS_ALLOWED_BY_DEFAULT,
-            // Fine VRAM is only for its hive, to which no CPU belongs.
-            (_, _, PoolKind::Lds) | (Agent::Cpu(_), _, PoolKind::Fine) => {
+            // VRAM is never mapped for the host here, as without a large BAR, so that a stray
+            // dereference of a device address is caught.
+            (_, _, PoolKind::Lds) | (Agent::Cpu(_), _, _) => {
                 HSA_AMD_MEMORY_POOL_ACCESS_NEVER_ALLOWED
             }
             _ => HSA_AMD_MEMORY_POOL_ACCESS_DISALLOWED_BY_DEFAULT,
