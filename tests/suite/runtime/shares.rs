@@ -73,7 +73,7 @@ fn the_groups_of_a_higher_priority_start_first() {
             assert_eq!(stream.priority(), priority);
             stream
         });
-        let hold = hsa_tests::hold();
+        let hold = hsa_tests::hold_work();
         let started = streams.map(|stream| {
             let mut out = stream.alloc(10 * GROUPS).unwrap();
             // SAFETY: the kernel counts atomically, and writes an element for each group.
