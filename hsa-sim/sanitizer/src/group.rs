@@ -212,6 +212,8 @@ impl Watcher<'_> {
         let (group, kernel) = (&mut *self.group, self.kernel);
         let checks = kernel.spec.checks;
         let size = kernel.spec.launch.dispatch().group_segment_size;
+        let wave = &mut group.waves[usize::from(group.actor.item) / LANES];
+        wave.waits.reaches_lds(group.actor.pc);
         let outside = lanes_outside(access, size);
         if checks.lds && outside != 0 {
             let lane = outside.trailing_zeros() as usize;

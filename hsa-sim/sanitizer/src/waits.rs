@@ -104,8 +104,11 @@ impl Waits {
                 self.stores.push((vector, step));
             }
         }
-        if matches!(path, Path::Lds | Path::Flat) {
-            lds = self.lds.issue();
+        match path {
+            Path::Lds => lds = self.lds.issue(),
+            // Its result depends on this counter only if it turns out to reach LDS.
+            Path::Flat => _ = self.lds.issue(),
+            Path::Vector | Path::Scalar => {}
         }
         if !effects.writes.is_empty() {
             self.pending.extend(&effects.writes);
@@ -120,6 +123,13 @@ impl Waits {
         // This keeps the lists short in a loop that never waits.
         if self.loads.len() + self.stores.len() > 4 * (MOST_VECTOR + MOST_LOCAL) as usize {
             self.wait(MOST_VECTOR, 0);
+        }
+    }
+
+    /// Notes that the instruction just issued, at `pc`, reaches LDS.
+    pub fn reaches_lds(&mut self, pc: u64) {
+        if let Some(load) = self.loads.last_mut().filter(|load| load.pc == pc) {
+            load.lds = self.lds.issued;
         }
     }
 
