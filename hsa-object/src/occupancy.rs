@@ -200,6 +200,21 @@ mod tests {
         Occupancy::of(&kernel, &target.parse().unwrap())
     }
 
+    /// The figures are those of clang 19, in the `; Occupancy:` comment of its assembly.
+    #[test]
+    fn the_waves_on_a_radeon_are_those_that_the_compiler_reports() {
+        for target in ["gfx1100", "gfx1201"] {
+            for (wave_size, waves) in [(32, [16, 16, 12, 10, 7, 5]), (64, [10, 10, 7, 5, 3, 2])] {
+                let ours = |vgprs| {
+                    occupancy(target, wave_size, vgprs)
+                        .unwrap()
+                        .waves_per_simd()
+                };
+                assert_eq!([64, 65, 97, 129, 193, 256].map(ours), waves);
+            }
+        }
+    }
+
     #[test]
     fn absurd_numbers_give_no_groups() {
         let greedy = occupancy("gfx90a", 64, u32::MAX).unwrap();

@@ -36,6 +36,11 @@ fn compare(hip: &Hip, gpu: &Device, file: &str) -> usize {
         let text = CString::new(name).unwrap();
         assert_eq!(find(&mut function, theirs, text.as_ptr()), 0);
         let kernel = ours.kernel::<Untyped>(name).unwrap();
+        // HIP takes these chips' VGPRs to come in blocks of 8, and so counts too many waves. They
+        // are compared with the compiler's figures instead, in hsa-object.
+        if gpu.agent().wave_size().unwrap() == 32 && name.starts_with("vgprs_") {
+            continue;
+        }
 
         // HIP answers for sizes that cannot be launched too, where we say 0.
         let sizes = match metadata.required_group_size() {
@@ -96,7 +101,7 @@ fn on_every_kernel_of_the_corpus() {
 #[test]
 #[ignore = "needs HIP"]
 fn on_every_chip_of_the_driver() {
-    // HIP 6.3 disagrees with HIP 7 about Radeon GPUs, and with LLVM about their registers.
+    // HIP 6.3 does not count by workgroup processors on Radeon GPUs, as HIP 7 does.
     let chips = ["gfx90a", "gfx942", "gfx1100", "gfx1201"];
     for &chip in &chips[..if rocr_before(7, 0) { 2 } else { 4 }] {
         isolated(
