@@ -43,6 +43,7 @@ mod heap;
 
 mod device;
 
+mod hip;
 mod memory;
 
 mod kernel;
@@ -59,6 +60,7 @@ pub use compile::{Compiled, Source};
 pub use device::{Device, shutdown};
 pub use graph::{Graph, Node};
 pub use heap::MemoryStats;
+pub use hip::HipStream;
 pub use hsa::{self, Backend, Error, ErrorKind, Priority, Result};
 pub use hsa_object;
 pub use kernel::{

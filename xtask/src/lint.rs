@@ -24,6 +24,12 @@ pub fn run() -> Result<()> {
             .env("RUSTDOCFLAGS", "-D warnings")
             .run()?;
     }
+    // The examples that link with AMD's libraries can be checked without them.
+    cmd!(
+        sh,
+        "cargo clippy --workspace --examples --features hsa-examples/rccl,hsa-examples/rocblas -- -D warnings"
+    )
+    .run()?;
     let python = packages::python("ruff", &[RUFF])?;
     let scripts = cmd!(sh, "git ls-files -z *.py").read()?;
     let scripts = &Vec::from_iter(scripts.split_terminator('\0'));

@@ -45,7 +45,7 @@ pub fn all(chip: &str, effort: u64, seed: u64, programs: u64) -> Result<()> {
     oracle(chip, ["opcodes", &scaled(20_000)])?;
     // Debian 12's libraries are older than gfx942.
     if chip == "gfx90a" {
-        let rocrand = packages::debian("rocrand", &["librocrand1", "libamdhip64-5"])?;
+        let rocrand = packages::hip_5()?;
         library(
             chip,
             rocrand.join(packages::DEBIAN_LIB).join("librocrand.so.1"),

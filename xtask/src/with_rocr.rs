@@ -16,7 +16,7 @@ pub struct Args {
     /// Build the driver with full optimisation, for measurements
     #[arg(long)]
     release: bool,
-    /// Make HIP available too (with ROCr 6.3.3 or 7.2.4)
+    /// Make HIP available too (with ROCr 5.2.3, 6.3.3 or 7.2.4)
     #[arg(long)]
     hip: bool,
     /// The release of ROCr, installed under target/packages if needed
@@ -64,9 +64,10 @@ impl Environment {
     /// Adds the HIP of the same release.
     pub fn with_hip(mut self) -> Result<Self> {
         let hip = match self.rocr {
+            Rocr::V5_2_3 => packages::hip_5()?.join(packages::DEBIAN_LIB),
             Rocr::V6_3_3 => packages::needed_by(&packages::hip()?, "libamdhip64.so.6")?,
             Rocr::V7_2_4 => packages::hip_7()?.join(packages::DEBIAN_LIB),
-            _ => bail!("HIP needs ROCr 6.3.3 or 7.2.4"),
+            _ => bail!("HIP needs ROCr 5.2.3, 6.3.3 or 7.2.4"),
         };
         self.hip = true;
         Ok(self.with_libraries(hip))

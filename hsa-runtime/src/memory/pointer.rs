@@ -27,6 +27,11 @@ impl DevicePtr {
         self.0
     }
 
+    /// The address as a C library takes it. The host may be unable to read or write there.
+    pub fn as_raw<T>(self) -> *mut T {
+        std::ptr::with_exposed_provenance_mut(self.0 as usize)
+    }
+
     /// The same address, for a structure or a table.
     pub const fn cast<T>(self) -> Ptr<T> {
         Ptr::new(self.0)

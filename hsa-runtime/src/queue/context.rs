@@ -37,7 +37,7 @@ pub(crate) struct Context {
     pub(crate) config: Config,
     pub(crate) workers: Workers,
     pub(super) completion: Completion,
-    pub(super) this: Weak<Self>,
+    pub(crate) this: Weak<Self>,
     pools: Mutex<Vec<Arc<QueuePool>>>,
     /// That failure, once it has been explained. The plain one comes first.
     fatal: Mutex<Option<Error>>,
@@ -136,7 +136,7 @@ impl Context {
     }
 
     /// Ends all GPU work of the process, and returns the first cause. It takes no timeline's lock.
-    pub(super) fn fail_for_good(&self, cause: Error) -> Error {
+    pub(crate) fn fail_for_good(&self, cause: Error) -> Error {
         let cause = self.plain_fatal.get_or_init(|| cause).clone();
         if !self.has_failed.swap(true, Ordering::AcqRel)
             && let Some(context) = self.this.upgrade()

@@ -167,7 +167,6 @@ impl QueuePool {
 
     /// The latest cooperative launch. Until it has started, a kernel that spins could keep one of
     /// its groups off the GPU.
-    #[expect(dead_code)]
     pub(crate) fn last_cooperative(&self) -> Option<SyncPoint> {
         *self.last_cooperative.lock()
     }

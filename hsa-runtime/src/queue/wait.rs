@@ -36,8 +36,8 @@ impl Deadline {
             return Err(error.remedy("the work goes on: wait again, or end the process"));
         }
         if !may_wait() {
-            let reason = "a service, sink or host callback may not wait, since the GPU may be \
-                          waiting for it";
+            let reason = "a service, sink, `with_hip` or host callback may not wait, since the GPU \
+                          may be waiting for it";
             let error = Error::new(ErrorKind::InvalidArgument, operation, reason);
             return Err(error.remedy("hand the work to another thread"));
         }

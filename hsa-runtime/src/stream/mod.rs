@@ -7,6 +7,7 @@ mod download;
 mod event;
 mod external;
 mod fill;
+mod hip;
 mod keep;
 mod launch;
 mod rect;
@@ -61,6 +62,7 @@ pub struct Stream {
     staged: staging::Staged,
     /// Its part in its latest capture.
     membership: Mutex<Option<capture::Membership>>,
+    hip: crate::hip::StreamSlot,
 }
 
 impl Device {
@@ -79,6 +81,7 @@ impl Device {
             number,
             staged: staging::Staged::default(),
             membership: Mutex::default(),
+            hip: Default::default(),
         })
     }
 }

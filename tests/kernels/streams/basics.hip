@@ -1,4 +1,5 @@
 // build: basics.hsaco
+// build: basics_v4.hsaco -mcode-object-version=4
 // Small kernels whose results show the order in which they ran, and kernels that fail.
 #define INDEX (blockIdx.x * (unsigned long long)blockDim.x + threadIdx.x)
 

@@ -3,6 +3,8 @@
 mod faults;
 mod masks;
 mod occupancy;
+mod rocrand;
+mod streams;
 
 use std::ffi::{CStr, c_void};
 
@@ -11,8 +13,17 @@ struct Hip(*mut c_void);
 
 impl Hip {
     fn open() -> Self {
-        let library = [c"libamdhip64.so.7", c"libamdhip64.so.6"]
-            .into_iter()
+        Self::first_of(&[
+            c"libamdhip64.so.7",
+            c"libamdhip64.so.6",
+            c"libamdhip64.so.5",
+        ])
+    }
+
+    /// HIP itself, or a library on top of it.
+    fn first_of(names: &[&CStr]) -> Self {
+        let library = names
+            .iter()
             // SAFETY: the name is a C string, and HIP may be loaded at any time.
             .map(|name| unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_NOW) })
             .find(|library| !library.is_null());

@@ -168,3 +168,13 @@ fn the_owner_is_dropped_once_no_work_names_the_signal() {
         wait_until(|| std::sync::Arc::strong_count(&shared) == 1);
     });
 }
+
+#[test]
+fn without_hip_a_stream_says_so_and_goes_on() {
+    isolated(&[("HSA_RS_BACKEND", "sim")], || {
+        let stream = hsa_runtime::Device::open(0).unwrap().stream().unwrap();
+        let refused = stream.with_hip(&Accesses::new(), |_| unreachable!());
+        assert_error(refused, ErrorKind::Unsupported, &["HIP", "`rocr` back end"]);
+        stream.synchronize().unwrap();
+    });
+}

@@ -119,7 +119,7 @@ fn rocrand(sh: &Shell, out: &Path) -> Result<()> {
         "the reference is wrong"
     );
 
-    let folder = packages::debian("rocrand", &["librocrand1", "libamdhip64-5"])?.join(DEBIAN_LIB);
+    let folder = packages::hip_5()?.join(DEBIAN_LIB);
     let libraries = ["librocrand.so.1", "libamdhip64.so.5"].map(|name| folder.join(name));
     let program = link(sh, out, "philox", &libraries)?;
     let environment = Environment::new(Rocr::V5_2_3, false)?.with_libraries(folder);

@@ -1,6 +1,7 @@
 //! `cargo xtask deep [STEP]`: checks that take too long for CI, one file for each.
 
 mod fuzz;
+mod hip_libraries;
 mod instructions;
 mod loader;
 mod long_tests;
@@ -28,6 +29,11 @@ const STEPS: &[Step] = &[
         name: "instructions",
         about: "Check the interpreter on 120 random programs and all of rocSPARSE",
         run: instructions::run,
+    },
+    Step {
+        name: "hip-libraries",
+        about: "Run the example that calls rocBLAS in a stream's order",
+        run: hip_libraries::run,
     },
     Step {
         name: "loader",

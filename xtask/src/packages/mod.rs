@@ -96,6 +96,11 @@ pub fn hip() -> Result<PathBuf> {
     conda("hip-6.3.3", &specs)
 }
 
+/// HIP 5.2.3 and its rocRAND, with their libraries in [`DEBIAN_LIB`].
+pub fn hip_5() -> Result<PathBuf> {
+    debian("rocrand", &["librocrand1", "libamdhip64-5"])
+}
+
 /// HIP and hiprtc 7.2.4, with their libraries in [`DEBIAN_LIB`].
 pub fn hip_7() -> Result<PathBuf> {
     let packages = ["libamdhip64-7=7.2.4*", "libhiprtc7=7.2.4*"];
