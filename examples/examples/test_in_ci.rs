@@ -3,14 +3,13 @@
 //! Both kernels give the right numbers. One also writes a single element too many, which a GPU
 //! would let pass, since its memory comes in pages.
 
-use hsa_runtime::{Backend, Device, ErrorKind, Grid, Out, Result, Settings};
+use hsa_runtime::{Backend, Device, ErrorKind, Grid, Out, Result};
 
 const COUNT: u32 = 1000;
 
 fn main() -> Result<()> {
-    // The simulator even where there is a GPU, and each buffer exactly as long as was asked.
+    // The simulator even where there is a GPU.
     Backend::Sim.set_default();
-    Settings::new().cache_limit(0).apply()?;
     let backend = hsa::Runtime::get()?.backend();
     assert_eq!(backend, Backend::Sim, "unset HSA_RS_BACKEND");
     eprintln!("note: running on the simulator, not on a GPU");
@@ -20,7 +19,7 @@ fn main() -> Result<()> {
 
     let error = run("iota_off_by_one").expect_err("the overrun is caught");
     assert_eq!(error.kind(), ErrorKind::MemoryFault);
-    println!("iota_off_by_one fails: {error}");
+    println!("iota_off_by_one fails: {error:?}");
     Ok(())
 }
 

@@ -4,6 +4,7 @@ use core::ffi::{CStr, c_char, c_int, c_void};
 use core::fmt;
 
 use crate::generated::{newer_types::*, types::*};
+use crate::sanitizer::hsa_rs_sanitizer_t;
 
 /// A function that the loaded runtime may lack.
 #[derive(Clone, Copy)]
@@ -106,6 +107,9 @@ macro_rules! function_table {
                 #[doc = concat!("In ROCm ", $since, " and later.")]
                 pub $optional: Optional<$optional_type>,
             )*
+            /// Only in a simulator. Once that has started, it returns a table that lasts as long
+            /// as the process, or null if the checks that would use it are off.
+            pub hsa_rs_sanitizer: Option<unsafe extern "C" fn() -> *const hsa_rs_sanitizer_t>,
         }
 
         impl Api {
@@ -114,7 +118,7 @@ macro_rules! function_table {
             /// # Safety
             ///
             /// Each address must be that of a function with the signature and behaviour that
-            /// ROCr's headers give the name, and must stay valid for the life of the process.
+            /// ROCr's headers or this table give the name, and must stay valid for the life of the process.
             pub unsafe fn from_resolver(
                 mut resolver: impl FnMut(&CStr) -> *const c_void,
             ) -> Result<Self, MissingFunction> {
@@ -124,6 +128,7 @@ macro_rules! function_table {
                     Ok(Self {
                         $($required: resolve(resolver, concat!(stringify!($required), "\0"), "5.2")?,)*
                         $($optional: Optional(resolve(resolver, concat!(stringify!($optional), "\0"), $since)),)*
+                        hsa_rs_sanitizer: resolve(resolver, "hsa_rs_sanitizer\0", "").ok(),
                     })
                 }
             }

@@ -17,6 +17,7 @@
 
 mod api;
 mod library;
+mod sanitizer;
 #[allow(
     missing_docs,
     non_camel_case_types,
@@ -35,3 +36,4 @@ mod generated {
 pub use api::{Api, MissingFunction, Optional};
 pub use generated::{newer_types::*, types::*};
 pub use library::{Library, LoadError};
+pub use sanitizer::*;

@@ -48,6 +48,7 @@ mod memory;
 mod packet;
 mod queue;
 mod runtime;
+mod sanitizer;
 mod settings;
 mod signal;
 
@@ -64,6 +65,7 @@ pub use memory::{Allocation, LockedMemory, LockedVec, MemoryPool, PointerInfo, P
 pub use packet::{Barrier, Dispatch, Packet, Scope};
 pub use queue::{Priority, Queue, QueueBuilder};
 pub use runtime::{Backend, Kept, Release, Runtime, diagnose};
+pub use sanitizer::{ArgumentBlock, EnteredTicket, LaunchUses, Sanitizer, Ticket};
 pub use settings::job_rank;
 pub use signal::Signal;
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use hsa::{Result, Scope};
+use hsa::{ArgumentBlock, Result, Scope};
 
 use crate::device::Device;
 use crate::heap::Home;
@@ -14,6 +14,8 @@ use crate::submit::Use;
 
 pub(super) struct Prebuilt {
     pub(super) batch: Arc<Batch>,
+    /// What a sanitizer has been told of the blocks. It ends before their memory can be reused.
+    described: Vec<ArgumentBlock>,
     /// Replays in flight read the blocks that are there, so an updated launch gets a new one after
     /// them. There is as much room for those as for the first, and then all are written anew.
     kernargs: Lease,
@@ -61,6 +63,7 @@ impl Prebuilt {
                 kernels,
                 footprint: Footprint::default(),
             }),
+            described: Vec::new(),
             kernargs,
             used: 0,
             capacity: 2 * size,
@@ -94,6 +97,9 @@ impl Prebuilt {
         // SAFETY: the range lies in the lease, which is host memory that was idle when we got it,
         // and comes after every block that a packet names.
         unsafe { (address as *mut u8).copy_from_nonoverlapping(block.as_ptr(), block.len()) };
+        if let Some((sanitizer, uses)) = device.context().sanitizer.zip(launch.uses.as_ref()) {
+            self.described.push(sanitizer.argument_block(address, uses));
+        }
 
         let mut footprint = footprint(launch, step, device);
         footprint.join(device.queues().least_fences());

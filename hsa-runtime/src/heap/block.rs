@@ -59,7 +59,7 @@ pub(crate) struct Block {
     /// Its address has been handed out, so things that we do not track may use it.
     pub(super) exposed: AtomicBool,
     /// Its memory is a pool's.
-    pub(super) is_pooled: bool,
+    pub(crate) is_pooled: bool,
     pub(crate) tracker: Tracker,
     /// The address for GPUs.
     pub(crate) address: u64,

@@ -1,5 +1,6 @@
 //! Kernels: their signatures, grids and argument blocks.
 
+pub(crate) mod annotate;
 mod arguments;
 mod cooperative;
 mod grid;

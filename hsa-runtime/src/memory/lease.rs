@@ -5,6 +5,7 @@ use std::panic::Location;
 
 use hsa::{Error, ErrorKind, Result};
 
+use super::annotate;
 use crate::device::Device;
 use crate::heap::{Backing, Block, Home, OwnedBlock, Requester};
 use crate::order::{Access, Locality};
@@ -74,6 +75,9 @@ impl Lease {
         }
         let mut block = device.caches().of(home).take(size, requester)?;
         block.announced = user.map(|location| (location, size));
+        if let Some(sanitizer) = device.context().sanitizer {
+            annotate::allocated(sanitizer, &block, size);
+        }
         Ok(Self::new(device, Some(block)))
     }
 
@@ -153,6 +157,7 @@ impl Lease {
         if let Some(block) = self.block().filter(|block| !block.is_exposed())
             && context.check_process().is_ok()
         {
+            self.note_handed_out();
             self.device.exposures().expose(block, context);
         }
     }
@@ -187,7 +192,7 @@ impl Lease {
         }
     }
 
-    /// Ends the loan of an exposed block, while tools listen, or after a fault or a fork.
+    /// Ends the loan of an exposed block, while tools or a sanitizer listen, or after a fault or a fork.
     #[cold]
     fn end_with_care(&self, mut block: OwnedBlock) {
         let (device, context) = (&self.device, self.device.context());
@@ -200,6 +205,7 @@ impl Lease {
             let op = data_op(DataOpKind::Free, device, None, place, size, location);
             tool::data_op(op)
         });
+        annotate::dropped(context.sanitizer, &block);
         self.conceal(&mut block);
         match context.runtime.check() {
             Ok(()) => device.caches().of(block.home).give_back(block),
@@ -213,7 +219,7 @@ impl Drop for Lease {
         let Some(block) = self.block.take().and_then(into_last) else {
             return;
         };
-        if tool::active() || block.is_exposed() || !self.device.context().is_healthy() {
+        if tool::active() || block.is_exposed() || !self.device.context().allows_short_ways() {
             return self.end_with_care(block);
         }
         self.device.caches().of(block.home).give_back(block);

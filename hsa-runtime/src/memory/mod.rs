@@ -1,6 +1,7 @@
 //! Typed memory: buffers on a device or the host, and views of them.
 
 mod address_map;
+mod annotate;
 mod as_slice;
 mod buffer;
 mod foreign;

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
-use hsa::{Error, ErrorKind, Result, Runtime};
+use hsa::{Error, ErrorKind, Result, Runtime, Sanitizer};
 use parking_lot::Condvar;
 
 use super::completion::Completion;
@@ -30,6 +30,10 @@ pub(crate) struct Context {
     pub(crate) runtime: Runtime,
     /// Set with the first failure that ends all GPU work of the process.
     has_failed: AtomicBool,
+    /// Cleared by that failure, and never set if there is a sanitizer.
+    has_short_ways: AtomicBool,
+    /// It has to be told of each buffer and operation. A GPU has none.
+    pub(crate) sanitizer: Option<Sanitizer>,
     /// See [`crate::order::Visibility`].
     epoch: AtomicU64,
     /// How many live buffers have had their address handed out.
@@ -51,10 +55,13 @@ impl Context {
     pub(crate) fn new(runtime: Runtime, config: Config, gpus: usize) -> Arc<Self> {
         // As in HIP, where there is a core for each GPU (clr, `hipSetDeviceFlags`).
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let sanitizer = runtime.sanitizer();
         let context = Arc::new_cyclic(|this| Self {
             spins: config.spin.unwrap_or(gpus < cores),
             runtime,
             has_failed: AtomicBool::new(false),
+            has_short_ways: AtomicBool::new(sanitizer.is_none()),
+            sanitizer,
             epoch: AtomicU64::new(0),
             exposed: AtomicUsize::new(0),
             config,
@@ -95,6 +102,12 @@ impl Context {
     #[inline(always)]
     pub(crate) fn is_healthy(&self) -> bool {
         self.runtime.check().is_ok() && !self.has_failed.load(Ordering::Relaxed)
+    }
+
+    /// Whether it is healthy and has no sanitizer, at the cost of asking only the first.
+    #[inline(always)]
+    pub(crate) fn allows_short_ways(&self) -> bool {
+        self.runtime.check().is_ok() && self.has_short_ways.load(Ordering::Relaxed)
     }
 
     /// Fails if no more GPU work can run in this process.
@@ -138,6 +151,7 @@ impl Context {
     /// Ends all GPU work of the process, and returns the first cause. It takes no timeline's lock.
     pub(crate) fn fail_for_good(&self, cause: Error) -> Error {
         let cause = self.plain_fatal.get_or_init(|| cause).clone();
+        self.has_short_ways.store(false, Ordering::Relaxed);
         if !self.has_failed.swap(true, Ordering::AcqRel)
             && let Some(context) = self.this.upgrade()
         {

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use hsa::{Dispatch, Packet, Result};
+use hsa::{Dispatch, LaunchUses, Packet, Result, Ticket};
 
 use super::class::QueueClass;
 use super::engine::EngineCopy;
@@ -24,6 +24,8 @@ pub(crate) struct Operation {
     pub(crate) after: Dependencies<SyncPoint>,
     pub(crate) work: Work,
     pub(crate) observer: Option<Observer>,
+    /// Tells a sanitizer when it was submitted, however much later it starts.
+    pub(crate) ticket: Option<Box<Ticket>>,
 }
 
 pub(crate) enum Work {
@@ -72,6 +74,8 @@ pub(crate) struct Launch {
     pub(crate) arguments: Vec<u8>,
     pub(crate) binder: Option<Arc<dyn Binder>>,
     pub(crate) cooperation: Option<Cooperation>,
+    /// What a sanitizer is told of it.
+    pub(crate) uses: Option<Arc<LaunchUses>>,
 }
 
 /// How the groups of a cooperative launch wait for one another. Its argument block ends with
@@ -100,6 +104,7 @@ impl Launch {
             arguments,
             binder,
             cooperation: None,
+            uses: None,
         })
     }
 }

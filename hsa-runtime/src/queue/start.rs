@@ -232,6 +232,7 @@ impl QueuePool {
         owners: &[Owner],
     ) -> Result<Start> {
         check_results(&operation.after)?;
+        let _entered = operation.ticket.as_ref().map(|ticket| ticket.enter());
         let (Work::Copy(_) | Work::Callback(_)) = &operation.work else {
             let mut previous = operation.previous;
             loop {

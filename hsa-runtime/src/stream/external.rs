@@ -36,6 +36,7 @@ impl<'a> Accesses<'a> {
     }
 
     fn add(&mut self, view: View<'a>, access: Access) -> DevicePtr {
+        view.lease.note_handed_out();
         let address = DevicePtr::new(view.address());
         self.0.push((view, access));
         address

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::{Command, Origin, Step, Stream};
 use crate::device::Device;
-use crate::kernel::{Args, Grid, Kernel, Plan, SafeKernel, Sink, Visit};
+use crate::kernel::{Args, Grid, Kernel, Plan, SafeKernel, Sink, Visit, annotate};
 use crate::memory::View;
 use crate::order::{Access, Footprint, Locality};
 use crate::queue::{self, Binder, Observer, Work};
@@ -134,7 +134,7 @@ impl Stream {
                 return self.device.context().check();
             }
             // SAFETY: the caller makes the same promise, and the launch has been checked.
-            unsafe { self.submit_launch(plan, &grid, args, observer) }
+            unsafe { self.submit_launch(plan, &grid, args, observer, location) }
         };
         if !tool::active() {
             return launch(None);
@@ -152,12 +152,13 @@ impl Stream {
         grid: &Grid,
         args: &impl Visit<P>,
         observer: Option<&Observer>,
+        location: &'static Location<'static>,
     ) -> Result<()> {
         let entry = &plan.entry;
         let named = |error: Error| error.context(format_args!("launch kernel `{}`", entry.name));
         self.device.context().check().map_err(named)?;
         self.device.make_room_for_scratch(plan.scratch_bytes())?;
-        let (mut launch, views) = plan.prepare(&self.device, grid, args)?;
+        let (mut launch, views) = plan.prepare(&self.device, grid, args, location)?;
         launch.kernel.footprint.must_acquire |= self.device.context().has_exposed_memory();
         let uses = views.iter().filter_map(|(view, access)| view.used(*access));
         let submission = Submission {
@@ -178,6 +179,7 @@ impl Plan {
         device: &Device,
         grid: &Grid,
         args: &'a impl Visit<P>,
+        location: &'static Location<'static>,
     ) -> Result<(queue::Launch, Views<'a>)> {
         let entry = &self.entry;
         let mut collector = Collector::new(device, Views::new());
@@ -192,11 +194,12 @@ impl Plan {
         }
         let binder = (entry.needs_binding).then(|| entry.clone() as Arc<dyn Binder>);
         let kernel = self.for_queue(collector.footprint);
-        let launch = if grid.is_cooperative() {
+        let mut launch = if grid.is_cooperative() {
             self.cooperative_launch(kernel, grid, args)?
         } else {
             queue::Launch::new(kernel, binder, |block| self.encode(block, grid, args))?
         };
+        launch.uses = annotate::launch(device, args, location);
         Ok((launch, collector.uses))
     }
 
@@ -218,7 +221,7 @@ impl Plan {
         if grid.is_empty() {
             return Ok(Step::new(Command::Nothing, &[], origin));
         }
-        let (launch, views) = self.prepare(device, &grid, args)?;
+        let (launch, views) = self.prepare(device, &grid, args, location)?;
         Ok(Step::new(Command::Launch(launch), &views, origin))
     }
 

@@ -134,7 +134,7 @@ impl Submitter {
         owner: Option<&Owner>,
         encode: impl FnOnce(&mut [u8]) -> Option<Dispatch>,
     ) -> Option<SyncPoint> {
-        if !self.context.is_healthy() || self.is_capturing() {
+        if !self.context.allows_short_ways() || self.is_capturing() {
             return None;
         }
         let mut state = self.state.lock();
@@ -221,7 +221,15 @@ impl Submitter {
     /// The operation for `submission`, which follows nothing yet.
     #[inline]
     fn operation(&self, submission: Submission<'_>) -> Operation {
+        let ticket = self
+            .context
+            .sanitizer
+            .map(|sanitizer| match &submission.work {
+                Work::Launch(launch) => sanitizer.ticket(launch.uses.as_deref()),
+                _ => sanitizer.ticket(None),
+            });
         Operation {
+            ticket: ticket.map(Box::new),
             stream: self.id,
             class: (submission.work.class()).unwrap_or_else(|| self.class.clone()),
             previous: None,

@@ -21,10 +21,11 @@ mod settings;
 mod signal;
 mod violation;
 
+pub use checks::{ArgumentBlock, enter_ticket};
 pub use copy::{Copy, CopyQueue, Engine, Pitched, Rect};
 pub use counters::Counts;
 pub use hsa_sim_isa::{Chip, LDS_APERTURE, SCRATCH_APERTURE};
-pub use hsa_sim_sanitizer::{Arguments, CodeObject, Slice};
+pub use hsa_sim_sanitizer::{Arguments, CodeObject, Slice, Ticket};
 pub use machine::{FrontEnd, Halted, Hold, Machine, ticks};
 pub use memory::{AddressSpace, Backing, Block, BlockSpec, GpuSet, Overlap, PAGE, POISON, Place};
 pub use memory::{Description, Extent, ExtentId, ExtentSource, MemoryFile};

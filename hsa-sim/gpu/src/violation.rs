@@ -59,6 +59,15 @@ impl Check {
         Self::Waitcnt,
     ];
 
+    /// Whether it watches a kernel's instructions, and stops what the mappings would allow.
+    pub fn is_inside_a_kernel(self) -> bool {
+        use Check::*;
+        matches!(
+            self,
+            Bounds | Argument | Lds | DataRace | Unwritten | Barrier | Waitcnt
+        )
+    }
+
     /// Its name in messages and in `HSA_RS_SIM_ALLOW`.
     pub fn name(self) -> &'static str {
         match self {

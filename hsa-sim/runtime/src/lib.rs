@@ -15,6 +15,7 @@ mod node;
 mod profiling;
 mod queue;
 mod runtime;
+mod sanitizer;
 mod signal;
 mod status;
 mod symbols;

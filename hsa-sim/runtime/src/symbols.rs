@@ -12,6 +12,7 @@ use crate::node::*;
 use crate::profiling::*;
 use crate::queue::*;
 use crate::runtime::*;
+use crate::sanitizer::hsa_rs_sanitizer;
 use crate::signal::*;
 use crate::status::*;
 use crate::system::*;
@@ -27,6 +28,7 @@ macro_rules! exports {
                 $(stringify!($optional) if release() >= Release::$since => {
                     $optional as *const c_void
                 })*
+                "hsa_rs_sanitizer" => hsa_rs_sanitizer as *const c_void,
                 _ => std::ptr::null(),
             }
         }
@@ -35,6 +37,7 @@ macro_rules! exports {
         const _: fn(&mut Api) = |api| {
             $(api.$required = $required;)*
             $(api.$optional.set($optional);)*
+            api.hsa_rs_sanitizer = Some(hsa_rs_sanitizer);
         };
     };
 }

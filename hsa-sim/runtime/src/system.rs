@@ -52,6 +52,7 @@ impl FaultWatcher {
             // Hardware knows only the page. The text has the byte.
             virtual_address: violation.address & !4095,
             fault_reason_mask: match violation.read_only {
+                _ if violation.check.is_inside_a_kernel() => 0,
                 true => HSA_AMD_MEMORY_FAULT_READ_ONLY,
                 false => HSA_AMD_MEMORY_FAULT_PAGE_NOT_PRESENT,
             },

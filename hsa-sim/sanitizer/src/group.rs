@@ -6,10 +6,11 @@ use hsa_sim_isa::{
 };
 
 use crate::buffers::{Arguments, Regions, stray_notes};
+use crate::code::Code;
 use crate::control::{Barrier, CallStack};
 use crate::finding::{Actor, Checked, Finding, Mistake, bytes, lanes};
 use crate::kernel::KernelChecker;
-use crate::race::{Accessor, Code, Kind, LdsShadow};
+use crate::race::{Accessor, Kind, LdsShadow};
 use crate::unwritten::{self, Origin, Replicas};
 use crate::waits::Waits;
 
@@ -67,7 +68,7 @@ impl GroupChecker {
         self.barrier_step = self.step;
         self.barrier.open();
         self.lds.start(dispatch.group_segment_size, self.step);
-        self.regions.start(kernel.spec.submitted);
+        self.regions.start(kernel.spec.id);
         self.replicas.reset();
         self.finding = None;
     }
@@ -106,7 +107,7 @@ impl GroupChecker {
         }
         finding
             .notes
-            .extend(kernel.spec.arguments.as_deref().map(Arguments::launch_note));
+            .extend(kernel.spec.ticket.arguments().map(Arguments::launch_note));
         finding
     }
 
@@ -273,13 +274,21 @@ impl Watcher<'_> {
         let mut unwritten = Vec::new();
         let mut buffer = None;
         if !is_constant {
-            let found = group.regions.check(&kernel.spec, shown, accessor.actor)?;
+            let found = group
+                .regions
+                .check(&kernel.spec, shown, accessor.actor, self.code)?;
             may_race = !found.is_some_and(|region| region.is_read_only);
             buffer = found.map(|region| &region.buffer);
         }
         if let Some(buffer) = buffer.filter(|_| kernel.spec.checks.unwritten) {
             let is_swap = group.op == Some(MemoryOp::Swap);
-            unwritten = unwritten::follow(buffer, shown, is_swap, accessor.actor)?;
+            unwritten = unwritten::follow(
+                buffer,
+                shown,
+                is_swap,
+                accessor.actor,
+                kernel.spec.ticket.arguments(),
+            )?;
             if !unwritten.is_empty() {
                 group
                     .replicas
@@ -331,7 +340,10 @@ impl Observer for Watcher<'_> {
 
     fn after(&mut self, position: &mut Position) -> Verdict {
         let group = &mut *self.group;
-        let checked = group.replicas.replay(position, group.actor);
+        let checked =
+            group
+                .replicas
+                .replay(position, group.actor, self.kernel.spec.ticket.arguments());
         group.halt_on(checked)
     }
 

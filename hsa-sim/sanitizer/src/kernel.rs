@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use hsa_sim_isa::{LANES, Launch};
 
-use crate::buffers::{Arguments, Buffers};
+use crate::buffers::Ticket;
 use crate::race::{GlobalShadow, Ordering};
 
 /// Which checks are made. Each field stands for the [`Mistake`](crate::Mistake) of its name.
@@ -29,12 +29,10 @@ pub struct KernelSpec {
     pub checks: Checks,
     /// The size of the kernel's arguments, or 0 if it is not known.
     pub kernarg_size: u32,
-    /// The buffers that the program's runtime has told of.
-    pub buffers: Arc<Buffers>,
-    /// When the dispatch was submitted, on the clock that [`Buffers`] is given.
-    pub submitted: u64,
-    /// What the program's runtime said of the arguments, if anything.
-    pub arguments: Option<Arc<Arguments>>,
+    /// It tells the dispatch from every other that a [`GroupChecker`](crate::GroupChecker) serves.
+    pub id: u64,
+    /// What the program's runtime has told of its buffers and arguments.
+    pub ticket: Arc<Ticket>,
 }
 
 /// The state that the checks keep for one dispatch. It grows with the memory that is touched.

@@ -18,6 +18,7 @@
 //! Wherever a correct program could have compiled to what a check sees, the check stays silent.
 
 mod buffers;
+mod code;
 mod control;
 mod finding;
 mod group;
@@ -27,7 +28,7 @@ mod report;
 mod unwritten;
 mod waits;
 
-pub use buffers::{Arguments, Buffers, Slice};
+pub use buffers::{Arguments, Buffers, Slice, Ticket};
 pub use finding::{Finding, Mistake};
 pub use group::GroupChecker;
 pub use kernel::{Checks, KernelChecker, KernelSpec};

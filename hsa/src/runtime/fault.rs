@@ -98,8 +98,10 @@ fn memory_fault(runtime: &Runtime, fault: &hsa_amd_gpu_memory_fault_info_t) -> E
     let nearest = runtime.allocations().describe(address, runtime);
     let error = |reason| Error::new(ErrorKind::MemoryFault, "run work", reason);
     let error = match ffi::report(runtime.api(), status) {
-        // A finding in LDS or in registers has no address.
-        Some((finding, details)) if address == 0 => error(finding).with_report(details),
+        // No page is at fault, so the allocation around it is beside the point.
+        Some((finding, details)) if fault.fault_reason_mask == 0 => {
+            error(finding).with_report(details)
+        }
         Some((finding, details)) => error(finding).note(nearest).with_report(details),
         None => {
             let words = ffi::quote(runtime.api(), status);

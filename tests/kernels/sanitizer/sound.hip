@@ -162,3 +162,8 @@ KERNEL(interleaves_bytes) {
   ((volatile char*)bytes)[place] = wave;
   ((char*)work)[place * gridDim.x + blockIdx.x] = ((volatile char*)bytes)[place];
 }
+
+// Counts the work-items by their remainder modulo 5. The last byte's word sticks out of the buffer.
+extern "C" __global__ void counts_in_bytes(unsigned char* counts) {
+  __hip_atomic_fetch_add(counts + threadIdx.x % 5, 1, __ATOMIC_RELAXED, AGENT);
+}

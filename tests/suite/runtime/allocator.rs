@@ -54,8 +54,7 @@ fn what_awaits_release_is_bounded_whatever_its_sizes() {
             let mut buffer = stream
                 .alloc::<u32>((GIB / 4 + step * (1 << 20)) / 4)
                 .unwrap();
-            rig.step(&stream, buffer.slice_mut(..1).unwrap(), 0)
-                .unwrap();
+            stream.fill(buffer.slice_mut(..1).unwrap(), 0).unwrap();
         }
         let held = opener.join().unwrap();
         assert!(held.awaiting_release < GIB + GIB / 2, "{held:?}");

@@ -103,7 +103,7 @@ fn a_fault_after_its_stream_was_dropped_names_the_freed_allocation() {
 }
 
 #[test]
-fn the_simulator_catches_an_overrun_to_the_byte_only_without_the_cache() {
+fn the_simulator_catches_an_overrun_to_the_byte_with_or_without_the_cache() {
     for limit in ["0", ""] {
         isolated(&[("HSA_RS_CACHE_LIMIT", limit)], || {
             let rig = Rig::new(0);
@@ -111,7 +111,7 @@ fn the_simulator_catches_an_overrun_to_the_byte_only_without_the_cache() {
             let mut bytes = stream.zeros::<u8>(403).unwrap();
             store_at::<InOut<u8>>(&rig, &stream, &mut bytes, 100);
             // Under ROCr, as on hardware, the rest of the page is mapped.
-            if limit == "0" && rocr_version().is_none() {
+            if rocr_version().is_none() {
                 assert_error(stream.synchronize(), MemoryFault, &["store_at", "403"]);
             } else {
                 stream.synchronize().unwrap();

@@ -112,6 +112,7 @@ impl Operation {
             after: SmallVec::new(),
             work,
             observer: None,
+            ticket: None,
         }
     }
 }

@@ -128,6 +128,7 @@ impl Ring {
                 arguments: Vec::new(),
                 binder: None,
                 cooperation: None,
+                uses: None,
             });
             self.back_up(stream, smallvec![Dependency::result(tail)], work, address);
         }
@@ -267,6 +268,7 @@ impl Ring {
                 Work::Launch(launch) => Work::Launch(Launch {
                     arguments: Vec::new(),
                     binder: launch.binder.clone(),
+                    uses: None,
                     ..*launch
                 }),
                 Work::Batch(batch) => Work::Batch(batch.clone()),
@@ -276,6 +278,9 @@ impl Ring {
                 Work::Barrier | Work::Copy(_) | Work::Callback(_) => Work::Barrier,
             };
             self.back_up(operation.stream, operation.after.clone(), work, address);
+            if let Some(backup) = self.backups.back_mut() {
+                backup.operation.ticket = operation.ticket.take();
+            }
         }
         if let Some(binding) = binding {
             in_flight.bind(value, binding);
@@ -423,6 +428,7 @@ impl Ring {
                 after,
                 work,
                 observer: None,
+                ticket: None,
             },
         });
     }

@@ -17,7 +17,6 @@ pub(crate) struct Claims {
 
 impl Claims {
     pub fn new(machine: &Arc<Machine>, work: &Arc<Work>) -> Self {
-        machine.buffers.registry.work_submitted(work.order);
         Self {
             machine: machine.clone(),
             work: work.clone(),
@@ -55,7 +54,6 @@ impl Claims {
 
 impl Drop for Claims {
     fn drop(&mut self) {
-        self.machine.buffers.registry.work_ended(self.work.order);
         for block in &self.blocks {
             block.users.lock().remove(&self.work.order);
         }

@@ -13,6 +13,7 @@ mod shadow;
 mod signals;
 
 pub(crate) use buffers::Annotations;
+pub use buffers::{ArgumentBlock, enter_ticket};
 pub(crate) use claims::Claims;
 pub(crate) use clock::Clock;
 pub(crate) use fences::{FenceTimes, Fences, Scope};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use hsa_sim_isa::{AccessKind, Fault, FaultKind, Launch};
 use hsa_sim_sanitizer::{
-    Arguments, Checks, Finding, GroupChecker, KernelChecker, KernelSpec, Mistake, Report,
+    Checks, Finding, GroupChecker, KernelChecker, KernelSpec, Mistake, Report, Ticket,
 };
 
 use crate::lane::{Task, Work};
@@ -14,7 +14,7 @@ pub(super) fn for_dispatch(
     machine: &Machine,
     work: &Work,
     launch: Launch,
-    arguments: Option<Arc<Arguments>>,
+    ticket: Option<Arc<Ticket>>,
 ) -> KernelChecker {
     let kernel = match &work.task {
         Task::Kernel { kernel, .. } => kernel.as_deref(),
@@ -36,9 +36,8 @@ pub(super) fn for_dispatch(
             wait: is_on(Mistake::Wait),
         },
         kernarg_size: kernel.map_or(0, |kernel| kernel.kernarg_size),
-        buffers: machine.buffers.registry.clone(),
-        submitted: work.order,
-        arguments,
+        id: work.order,
+        ticket: ticket.unwrap_or_else(|| machine.ticket(None)),
     })
 }
 

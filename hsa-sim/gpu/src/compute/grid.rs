@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use hsa_sim_isa::{Executor, Launch, Outcome, Workgroup};
-use hsa_sim_sanitizer::{Arguments, GroupChecker, KernelChecker};
+use hsa_sim_sanitizer::{GroupChecker, KernelChecker, Ticket};
 use parking_lot::{Condvar, Mutex};
 
 use super::checker::{self, Stopped};
@@ -94,10 +94,10 @@ impl Grid {
         launch: Launch,
         (packet, packet_address): (Slot, u64),
         share: Share,
-        arguments: Option<Arc<Arguments>>,
+        ticket: Option<Arc<Ticket>>,
     ) -> Arc<Self> {
         Arc::new(Self {
-            checker: checker::for_dispatch(machine, &work, launch, arguments),
+            checker: checker::for_dispatch(machine, &work, launch, ticket),
             work,
             clock,
             packet,

@@ -8,7 +8,7 @@ use crate::checks::{Clock, Footprint};
 use crate::counters::count;
 use crate::lane::{Lane, Task, Work};
 use crate::memory::Pin;
-use crate::{Check, Halted, Machine, Violation};
+use crate::{Check, Halted, Machine, Ticket, Violation};
 
 /// A long copy can be stopped, and its memory unmapped, after each piece of this size.
 const PIECE: u64 = 1 << 20;
@@ -39,14 +39,15 @@ impl Engine {
     /// Copies, unless the machine does not [execute](crate::Settings::execute).
     pub fn copy(&mut self, rect: &Rect) -> Result<(), Halted> {
         self.clock.join(&self.machine.signals.host_clock());
-        self.copy_as(&Work::new(&self.machine, &self.lane, rect.task()), rect)
+        let work = Work::new(&self.machine, &self.lane, rect.task());
+        self.copy_as(&work, None, rect)
     }
 
     /// Fills `bytes` bytes with a repeated little-endian word.
     pub fn fill(&mut self, address: u64, word: u32, bytes: u64) -> Result<(), Halted> {
         self.clock.join(&self.machine.signals.host_clock());
         let work = Work::new(&self.machine, &self.lane, Task::Command("a fill"));
-        self.perform(&work, |mover| {
+        self.perform(&work, None, |mover| {
             let mut done = 0;
             while done < bytes {
                 let (at, len) = (address.wrapping_add(done), bytes - done);
@@ -104,8 +105,13 @@ impl Engine {
         Ok(())
     }
 
-    pub(super) fn copy_as(&mut self, work: &Arc<Work>, rect: &Rect) -> Result<(), Halted> {
-        self.perform(work, |mover| {
+    pub(super) fn copy_as(
+        &mut self,
+        work: &Arc<Work>,
+        ticket: Option<&Ticket>,
+        rect: &Rect,
+    ) -> Result<(), Halted> {
+        self.perform(work, ticket, |mover| {
             for slice in 0..rect.slices {
                 for row in 0..rect.rows {
                     mover.row(
@@ -122,6 +128,7 @@ impl Engine {
     fn perform(
         &mut self,
         work: &Arc<Work>,
+        ticket: Option<&Ticket>,
         steps: impl FnOnce(&mut Mover<'_>) -> Result<(), Halted>,
     ) -> Result<(), Halted> {
         let machine = &*self.machine;
@@ -134,6 +141,7 @@ impl Engine {
         let mut mover = Mover {
             machine,
             work,
+            ticket,
             footprint: Footprint::default(),
         };
         steps(&mut mover)?;
@@ -153,6 +161,8 @@ impl Drop for Engine {
 struct Mover<'a> {
     machine: &'a Machine,
     work: &'a Work,
+    /// The driver's engines have none: under ROCr, nobody tells of buffers.
+    ticket: Option<&'a Ticket>,
     footprint: Footprint,
 }
 
@@ -175,6 +185,9 @@ impl Mover<'_> {
             };
             let source_bytes = self.touch(&source, from, len, false);
             let target_bytes = self.touch(&target, to, len, true);
+            if let Some(ticket) = self.ticket {
+                ticket.copied(from, to, len);
+            }
             // SAFETY: the pins keep both ranges alive, and the target is writable.
             unsafe { std::ptr::copy(source_bytes, target_bytes, len as usize) };
             (to, from, left) = (to + len, from + len, left - len);
@@ -198,10 +211,6 @@ impl Mover<'_> {
                 true => touched.writes.add(address, address + len),
                 false => touched.reads.add(address, address + len),
             }
-        }
-        if writes {
-            let buffers = &self.machine.buffers.registry;
-            buffers.written(address..address + len, self.work.order);
         }
         let bytes = pin.bytes(address, len);
         bytes.expect("a piece lies in its block").as_ptr()

@@ -12,7 +12,7 @@ use super::backlog::{Backlog, Place};
 use super::{Engine, Rect};
 use crate::checks::{Claims, Clock};
 use crate::lane::{Blocked, Lane, Wait, Work};
-use crate::{Halted, Machine, ticks};
+use crate::{Halted, Machine, Ticket, ticks};
 
 /// An asynchronous copy.
 pub struct Copy<'a> {
@@ -35,6 +35,7 @@ struct Job {
     final_value: i64,
     timed: bool,
     work: Arc<Work>,
+    ticket: Arc<Ticket>,
     host: Arc<Clock>,
     due: Instant,
     claims: Claims,
@@ -112,6 +113,7 @@ impl CopyQueue {
             final_value: machine.load_signal(&work, copy.completion)?.wrapping_sub(1),
             timed: copy.timed,
             work,
+            ticket: machine.entered_ticket(),
             host: machine.signals.host_clock(),
             due: Instant::now() + machine.delay(random),
             claims,
@@ -149,7 +151,7 @@ fn run(engine: &mut Engine, mut job: Job) -> Result<(), Halted> {
     }
     job.place.leave_ring();
     let start = ticks();
-    engine.copy_as(&job.work, &job.rect)?;
+    engine.copy_as(&job.work, Some(&job.ticket), &job.rect)?;
     drop((job.claims, job.place));
     machine.publish(job.completion, &engine.clock);
     machine.change_signal(&job.work, job.completion, |signal| {

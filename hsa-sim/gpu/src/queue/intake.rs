@@ -9,7 +9,7 @@ use super::Shared;
 use super::packet::{Body, Slot};
 use crate::checks::{Arguments, Claims, Clock};
 use crate::lane::{Task, Work};
-use crate::{Check, Halted, Violation};
+use crate::{Check, Halted, Ticket, Violation};
 
 /// How long a producer may take to publish a slot that a doorbell has already passed.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -24,8 +24,8 @@ pub(super) struct Submitted {
     /// It does nothing before this.
     pub due: Instant,
     pub arguments: Option<Arguments>,
-    /// What the program's runtime said of them.
-    pub described: Option<Arc<hsa_sim_sanitizer::Arguments>>,
+    /// What the program's runtime said of a dispatch.
+    pub ticket: Option<Arc<Ticket>>,
     pub claims: Claims,
 }
 
@@ -128,13 +128,13 @@ impl Intake {
         };
         let work = Work::new(machine, &queue.lane, task);
         let mut claims = Claims::new(machine, &work);
-        let (mut arguments, mut described) = (None, None);
+        let (mut arguments, mut ticket) = (None, None);
         claims.completion(slot.completion())?;
         match body {
             Body::Barrier(barrier) => barrier.signals().for_each(|it| claims.dependency(it)),
             Body::Dispatch(packet) if machine.settings.tracks() => {
                 claims.block(packet.object);
-                described = machine.buffers.take_launch(packet.kernarg);
+                ticket = Some(machine.dispatch_ticket(packet.kernarg));
                 if let Task::Kernel {
                     kernel: Some(kernel),
                     ..
@@ -158,7 +158,7 @@ impl Intake {
             host: machine.signals.host_clock(),
             due: Instant::now() + machine.delay(&mut self.random),
             arguments,
-            described,
+            ticket,
             claims,
         })
     }

@@ -85,7 +85,7 @@ impl Running {
                 launch,
                 copy,
                 share,
-                packet.described.clone(),
+                packet.ticket.clone(),
             ),
             packet,
             fences: queue.machine.fences.times(),

@@ -4,20 +4,29 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use hsa_sim_isa::{AccessKind, GlobalAccess};
+use hsa_sim_isa::{AccessKind, Class, GlobalAccess, MemoryOp};
 
-use super::buffer::{Arguments, Buffer, Slice};
+use super::buffer::{Arguments, Buffer, Label};
+use crate::code::{Code, instructions};
 use crate::finding::{Actor, Checked, Finding, Mistake, bytes};
 use crate::kernel::KernelSpec;
 
 const MOST_CACHED: usize = 16;
+/// How far from an argument an address is still taken to have strayed from it.
+const NEAR: u64 = 1 << 20;
+
 const OUTSIDE: &str = "an access outside a buffer";
+const DROPPED: &str = "a use of a dropped buffer";
+const NOT_PASSED: &str = "A kernel may use a buffer that is no argument if `as_ptr` has handed out \
+                          its address, or `Arguments::reads` or `writes` names it.";
 
 /// A buffer as one dispatch sees it.
 pub(crate) struct Region {
     pub buffer: Arc<Buffer>,
     /// Any store to it would be stopped, so loads from it cannot race.
     pub is_read_only: bool,
+    /// Bytes that may surely be read, and bytes that may surely be written. Others are examined.
+    allowed: [Range<u64>; 2],
 }
 
 /// The buffers, and the gaps between them, that were used lately.
@@ -25,14 +34,14 @@ pub(crate) struct Region {
 pub(crate) struct Regions {
     cached: Vec<(Range<u64>, Option<Region>)>,
     /// What the entries hold for: the dispatch, and the state of the registry.
-    submitted: u64,
+    dispatch: u64,
     generation: u64,
 }
 
 impl Regions {
-    pub fn start(&mut self, submitted: u64) {
-        if self.submitted != submitted {
-            self.submitted = submitted;
+    pub fn start(&mut self, dispatch: u64) {
+        if self.dispatch != dispatch {
+            self.dispatch = dispatch;
             self.cached.clear();
         }
     }
@@ -44,6 +53,7 @@ impl Regions {
         spec: &KernelSpec,
         shown: &GlobalAccess,
         actor: Actor,
+        code: Code,
     ) -> Checked<Option<&Region>> {
         let access = shown.access;
         let Some(region) = self.find(spec, access.address) else {
@@ -57,25 +67,16 @@ impl Regions {
             access.len
         };
         let range = access.address..access.address + u64::from(len);
-        let buffer = &*region.buffer;
-        let is_inside = range.end <= buffer.range.end && !buffer.was_dropped_before(spec.submitted);
-        let is_allowed = limits(spec, buffer).is_none_or(|arguments| {
-            let covers =
-                |slice: &Slice| slice.range.start <= range.start && range.end <= slice.range.end;
-            arguments
-                .slices
-                .iter()
-                .any(|slice| covers(slice) && (slice.is_writable || !writes))
-        });
-        if !is_inside || !is_allowed {
-            examine(spec, shown, range, actor)?;
+        let allowed = &region.allowed[usize::from(writes)];
+        if range.start < allowed.start || allowed.end < range.end {
+            examine(spec, shown, range, actor, code)?;
         }
         Ok(Some(region))
     }
 
     #[inline]
     fn find(&mut self, spec: &KernelSpec, address: u64) -> Option<&Region> {
-        let generation = spec.buffers.generation();
+        let generation = spec.ticket.buffers.generation();
         if generation != self.generation {
             self.generation = generation;
             self.cached.clear();
@@ -88,37 +89,65 @@ impl Regions {
         self.cached[index].1.as_ref()
     }
 
+    /// Adds an entry for the part of a buffer around an address that lies in the same slices.
     #[cold]
     fn look_up(&mut self, spec: &KernelSpec, address: u64) -> usize {
-        let (buffer, range) = spec.buffers.find(address, spec.submitted);
-        let region = buffer.map(|buffer| Region {
-            is_read_only: limits(spec, &buffer)
-                .is_some_and(|arguments| buffer.slices(arguments).all(|it| !it.is_writable)),
-            buffer,
+        let (buffer, mut same) = spec.ticket.find(address);
+        let region = buffer.map(|buffer| {
+            let mut is_read_only = false;
+            let mut allowed = [buffer.range.clone(), buffer.range.clone()];
+            if let Some(arguments) = limits(spec, &buffer) {
+                is_read_only = buffer.slices(arguments).all(|it| !it.is_writable);
+                allowed = [0..0, 0..0];
+                for slice in buffer.slices(arguments) {
+                    let Range { start, end } = slice.range;
+                    if end <= address {
+                        same.start = same.start.max(end);
+                    } else if address < start {
+                        same.end = same.end.min(start);
+                    } else {
+                        same = same.start.max(start)..same.end.min(end);
+                        allowed[..=usize::from(slice.is_writable)].fill(start..end);
+                    }
+                }
+            }
+            if buffer.was_dropped_before(spec.ticket.moment()) {
+                allowed = [0..0, 0..0];
+            }
+            Region {
+                buffer,
+                is_read_only,
+                allowed,
+            }
         });
         if self.cached.len() == MOST_CACHED {
             self.cached.remove(0);
         }
-        self.cached.push((range, region));
+        self.cached.push((same, region));
         self.cached.len() - 1
     }
 }
 
 /// The arguments, if they are the kernel's only way to a buffer.
-#[inline]
 fn limits<'a>(spec: &'a KernelSpec, buffer: &Buffer) -> Option<&'a Arguments> {
-    let arguments = spec.arguments.as_deref();
+    let arguments = spec.ticket.arguments();
     arguments.filter(|_| spec.checks.argument && !buffer.exposed.load(SeqCst))
 }
 
 /// Looks at each byte. The access may be sound, if it spans neighbouring buffers or slices.
 #[cold]
-fn examine(spec: &KernelSpec, shown: &GlobalAccess, range: Range<u64>, actor: Actor) -> Checked {
+fn examine(
+    spec: &KernelSpec,
+    shown: &GlobalAccess,
+    range: Range<u64>,
+    actor: Actor,
+    code: Code,
+) -> Checked {
     let writes = shown.access.kind != AccessKind::Read;
     let (mut buffer, mut same) = (None, 0..0);
     for address in range.clone() {
         if !same.contains(&address) {
-            (buffer, same) = spec.buffers.find(address, spec.submitted);
+            (buffer, same) = spec.ticket.find(address);
         }
         let Some(buffer) = &buffer else { continue };
         let Some((mistake, title)) = judge(spec, buffer, address, writes) else {
@@ -126,45 +155,43 @@ fn examine(spec: &KernelSpec, shown: &GlobalAccess, range: Range<u64>, actor: Ac
         };
         let index = (address - range.start) as usize / shown.size;
         let start = range.start + (index * shown.size) as u64;
+        let is_partly_allowed =
+            || (start..start + 4).any(|at| judge(spec, buffer, at, writes).is_none());
+        if may_change_part_of_a_word(spec, shown, actor, code) && is_partly_allowed() {
+            continue;
+        }
         let actor = Actor {
             item: actor.item + index as u16,
             ..actor
         };
-        // An access that has run into another buffer is described by the one that it came from.
-        let arguments = spec.arguments.as_deref();
-        let is_named = buffer.exposed.load(SeqCst)
-            || arguments.is_some_and(|arguments| buffer.slices(arguments).next().is_some());
-        let source = nearest_argument(spec, start).filter(|_| !is_named);
-        let (owner, title) = source.as_ref().map_or((buffer, title), |it| (it, OUTSIDE));
+        let blame = Blame::new(spec, buffer, start, title);
         let verb = if writes { "writes" } else { "reads" };
-        let action = format!(
-            "{verb} {} at {}",
-            bytes(shown.size),
-            owner.describe(start, arguments)
-        );
-        let finding = Finding::new(mistake, title, actor, action);
-        return Err(finding.at(address).note(owner.allocation_note()));
+        let action = format!("{verb} {} at {}", bytes(shown.size), blame.place);
+        let mut finding = Finding::new(mistake, blame.title, actor, action).at(address);
+        finding.notes = blame.notes;
+        return Err(finding);
     }
     Ok(())
 }
 
-/// The buffer of the argument that an address has most likely strayed from.
-fn nearest_argument(spec: &KernelSpec, address: u64) -> Option<Arc<Buffer>> {
-    const NEAR: u64 = 1 << 20;
-    let slices = &spec.arguments.as_ref()?.slices;
-    let nearest = slices.iter().min_by_key(|slice| slice.distance(address))?;
-    let (buffer, _) = spec.buffers.find(nearest.range.start, spec.submitted);
-    buffer.filter(|_| nearest.distance(address) < NEAR)
-}
-
-/// What the arguments say of an address that is not mapped at all.
-pub(crate) fn stray_notes(spec: &KernelSpec, address: u64) -> impl Iterator<Item = String> {
-    nearest_argument(spec, address)
-        .into_iter()
-        .flat_map(move |buffer| {
-            let place = buffer.describe(address, spec.arguments.as_deref());
-            [format!("That is {place}."), buffer.allocation_note()]
-        })
+/// The hardware has no atomic on a byte or a short. A compiler uses one on the word around it, or
+/// loads that word and then loops on a compare-and-swap. The rest of the word is left as it was.
+fn may_change_part_of_a_word(
+    spec: &KernelSpec,
+    shown: &GlobalAccess,
+    actor: Actor,
+    code: Code,
+) -> bool {
+    let swaps_soon = || {
+        instructions(spec.launch.dispatch().chip, actor.pc, code)
+            .any(|it| matches!(it.effects.class, Class::Memory(_, MemoryOp::CompareSwap)))
+    };
+    let is_word = shown.size == 4 && shown.access.address.is_multiple_of(4);
+    match shown.access.kind {
+        AccessKind::Atomic => is_word,
+        AccessKind::Read => is_word && swaps_soon(),
+        AccessKind::Write | AccessKind::Fetch => false,
+    }
 }
 
 fn judge(
@@ -173,15 +200,11 @@ fn judge(
     address: u64,
     writes: bool,
 ) -> Option<(Mistake, &'static str)> {
-    let is_dropped = buffer.was_dropped_before(spec.submitted);
-    if is_dropped || address >= buffer.range.end {
-        // Nobody can have the address of a buffer that was never exposed, but by straying.
-        let title = if is_dropped && buffer.exposed.load(SeqCst) {
-            "a use of a dropped buffer"
-        } else {
-            OUTSIDE
-        };
-        return spec.checks.bounds.then_some((Mistake::Bounds, title));
+    if buffer.was_dropped_before(spec.ticket.moment()) {
+        return spec.checks.bounds.then_some((Mistake::Bounds, DROPPED));
+    }
+    if address >= buffer.range.end {
+        return spec.checks.bounds.then_some((Mistake::Bounds, OUTSIDE));
     }
     let slices = &limits(spec, buffer)?.slices;
     let mut covering = slices
@@ -195,4 +218,72 @@ fn judge(
     } else {
         None
     }
+}
+
+/// A wrong access in terms of the buffer that its pointer most likely came from. That need not be
+/// the buffer that it hit.
+struct Blame {
+    title: &'static str,
+    place: String,
+    notes: Vec<String>,
+}
+
+impl Blame {
+    fn new(spec: &KernelSpec, hit: &Buffer, address: u64, title: &'static str) -> Self {
+        let arguments = spec.ticket.arguments();
+        let by_argument = |buffer: &Buffer, title| Self {
+            title,
+            place: buffer.describe(address, arguments),
+            notes: vec![buffer.allocation_note()],
+        };
+        let stale = |label: &Label| Self {
+            title: DROPPED,
+            place: label.describe(address),
+            notes: vec![label.allocation_note()],
+        };
+        let is_passed = arguments.is_some_and(|it| hit.slices(it).next().is_some());
+        if is_passed || hit.exposed.load(SeqCst) {
+            return by_argument(hit, title);
+        }
+        // Nobody was given this buffer's address. The pointer is an old one, or has strayed.
+        if let Some(label) = hit
+            .last_exposed
+            .as_ref()
+            .filter(|it| it.range.contains(&address))
+        {
+            return stale(label);
+        }
+        let mut blame = match nearest_argument(spec, address) {
+            Some(source) => by_argument(&source, OUTSIDE),
+            None => by_argument(hit, title),
+        };
+        if title != DROPPED && title != OUTSIDE {
+            if blame.title == OUTSIDE {
+                let place = hit.label.describe(address);
+                blame
+                    .notes
+                    .extend([format!("It hits {place}."), hit.allocation_note()]);
+            }
+            blame.notes.push(NOT_PASSED.into());
+        }
+        blame
+    }
+}
+
+/// The buffer of the argument that an address has most likely strayed from.
+fn nearest_argument(spec: &KernelSpec, address: u64) -> Option<Arc<Buffer>> {
+    let slices = &spec.ticket.arguments()?.slices;
+    let nearest = slices.iter().min_by_key(|slice| slice.distance(address))?;
+    let (buffer, _) = spec.ticket.find(nearest.range.start);
+    buffer.filter(|_| nearest.distance(address) < NEAR)
+}
+
+/// What the arguments say of an address that is not mapped at all.
+pub(crate) fn stray_notes(spec: &KernelSpec, address: u64) -> impl Iterator<Item = String> {
+    nearest_argument(spec, address)
+        .into_iter()
+        .flat_map(move |buffer| {
+            let place = buffer.describe(address, spec.ticket.arguments());
+            [format!("That is {place}."), buffer.allocation_note()]
+        })
 }

@@ -1,6 +1,7 @@
 //! One buffer from its allocation to its drop, and the parts of buffers that a launch passes.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
 use super::written::Written;
@@ -10,8 +11,11 @@ pub(crate) struct Buffer {
     pub range: Range<u64>,
     /// The end of those that the allocator set aside.
     pub reserved_end: u64,
-    /// Where the program allocated it, or nothing.
-    pub site: String,
+    pub label: Arc<Label>,
+    /// The latest earlier buffer at this address that was exposed, and so may still be pointed to.
+    pub last_exposed: Option<Arc<Label>>,
+    /// The moment of its allocation.
+    pub allocated: u64,
     /// The moment of its drop, or `u64::MAX`.
     pub dropped: AtomicU64,
     /// Its address has been handed out, so a kernel may reach it without an argument.
@@ -19,11 +23,18 @@ pub(crate) struct Buffer {
     pub written: Written,
 }
 
+/// What names a buffer in a report.
+pub(crate) struct Label {
+    pub range: Range<u64>,
+    /// Where the program allocated it, unless its runtime did.
+    pub site: Option<String>,
+}
+
 /// A part of a buffer that a launch passes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Slice {
-    /// The argument's position, from 0.
-    pub index: u32,
+    /// The position of the argument that points to it, from 0.
+    pub index: Option<u32>,
     /// Its bytes.
     pub range: Range<u64>,
     /// Whether the kernel may write to it.
@@ -61,28 +72,41 @@ impl Buffer {
         slices.filter(move |slice| start <= slice.range.start && slice.range.end <= end)
     }
 
+    /// This buffer if it was exposed, or else the latest before it that was.
+    pub fn latest_exposed(&self) -> Option<Arc<Label>> {
+        if self.exposed.load(SeqCst) {
+            return Some(self.label.clone());
+        }
+        self.last_exposed.clone()
+    }
+
     /// Names an address in or near it, by the nearest argument if there is one.
     pub fn describe(&self, address: u64, arguments: Option<&Arguments>) -> String {
         let slices = arguments.into_iter().flat_map(|it| self.slices(it));
         match slices.min_by_key(|slice| slice.distance(address)) {
             Some(slice) => slice.describe(address),
-            None => {
-                let Range { start, end } = self.range;
-                let offset = address.wrapping_sub(start).cast_signed();
-                format!(
-                    "byte {offset} of the {}-byte buffer at {start:#x}",
-                    end - start
-                )
-            }
+            None => self.label.describe(address),
         }
+    }
+
+    pub fn allocation_note(&self) -> String {
+        self.label.allocation_note()
+    }
+}
+
+impl Label {
+    pub fn describe(&self, address: u64) -> String {
+        let Range { start, end } = self.range;
+        let (offset, size) = (address.wrapping_sub(start).cast_signed(), end - start);
+        format!("byte {offset} of the {size}-byte buffer at {start:#x}")
     }
 
     pub fn allocation_note(&self) -> String {
         let Range { start, end } = self.range;
         let buffer = format!("The {}-byte buffer at {start:#x}", end - start);
-        match self.site.as_str() {
-            "" => format!("{buffer} belongs to the runtime."),
-            site => format!("{buffer} was allocated at {site}."),
+        match &self.site {
+            Some(site) => format!("{buffer} was allocated at {site}."),
+            None => format!("{buffer} belongs to the runtime."),
         }
     }
 }
@@ -98,11 +122,10 @@ impl Slice {
 
     pub(crate) fn describe(&self, address: u64) -> String {
         let Range { start, end } = self.range;
-        let offset = address.wrapping_sub(start).cast_signed();
-        format!(
-            "byte {offset} of the {}-byte argument {}",
-            end - start,
-            self.index
-        )
+        let (offset, size) = (address.wrapping_sub(start).cast_signed(), end - start);
+        match self.index {
+            Some(index) => format!("byte {offset} of the {size}-byte argument {index}"),
+            None => format!("byte {offset} of the {size}-byte slice at {start:#x}"),
+        }
     }
 }

@@ -6,9 +6,11 @@
 mod access;
 mod buffer;
 mod registry;
+mod ticket;
 mod written;
 
 pub(crate) use access::{Regions, stray_notes};
 pub(crate) use buffer::Buffer;
 pub use buffer::{Arguments, Slice};
 pub use registry::Buffers;
+pub use ticket::Ticket;

@@ -2,16 +2,16 @@
 //!
 //! The host runs ahead of the GPU. By the time a kernel runs, its buffer may have been dropped and
 //! its memory given to another, quite legally. So work looks buffers up by the *moment* of its
-//! submission, and a buffer whose memory is reused is kept while earlier work is unfinished.
+//! ticket, and a buffer whose memory is reused is kept while an earlier ticket lives.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
 use parking_lot::{Mutex, RwLock};
 
-use super::buffer::Buffer;
+use super::buffer::{Buffer, Label};
 use super::written::Written;
 
 #[derive(Default)]
@@ -26,8 +26,8 @@ struct State {
 #[derive(Default)]
 pub struct Buffers {
     state: RwLock<State>,
-    /// The moments at which unfinished work was submitted.
-    unfinished: Mutex<BTreeSet<u64>>,
+    /// How many tickets are alive, by their moment.
+    tickets: Mutex<BTreeMap<u64, usize>>,
     /// Changes whenever an address may have got another buffer.
     generation: AtomicU64,
 }
@@ -40,29 +40,35 @@ impl Buffers {
         range: Range<u64>,
         reserved_end: u64,
         is_unwritten: bool,
-        site: String,
+        site: Option<String>,
         now: u64,
     ) {
+        let mut state = self.state.write();
+        let previous = state.latest.get(&range.start);
         let buffer = Buffer {
             written: Written::new(range.end - range.start),
             reserved_end: reserved_end.max(range.end).max(range.start + 1),
+            last_exposed: previous.and_then(|previous| previous.latest_exposed()),
+            label: Arc::new(Label {
+                range: range.clone(),
+                site,
+            }),
             range,
-            site,
+            allocated: now,
             dropped: AtomicU64::new(u64::MAX),
             exposed: AtomicBool::new(false),
         };
         if !is_unwritten {
             buffer.written.give_up();
         }
-        let mut state = self.state.write();
         self.clear(&mut state, buffer.extent(), now);
         state.latest.insert(buffer.range.start, Arc::new(buffer));
         self.generation.fetch_add(1, SeqCst);
     }
 
-    /// The buffer at this address has been dropped. Work submitted earlier may go on using it.
+    /// The buffer at this address has been dropped. Work with an earlier ticket may go on using it.
     pub fn dropped(&self, address: u64, now: u64) {
-        if let (Some(buffer), _) = self.find(address, now) {
+        if let (Some(buffer), _) = self.find(address, u64::MAX) {
             buffer.dropped.fetch_min(now, SeqCst);
         }
     }
@@ -88,58 +94,57 @@ impl Buffers {
         }
     }
 
-    /// Work has been submitted. Call [`work_ended`](Self::work_ended) with the same moment.
-    pub fn work_submitted(&self, moment: u64) {
-        self.unfinished.lock().insert(moment);
+    pub(super) fn hold(&self, moment: u64) {
+        *self.tickets.lock().entry(moment).or_default() += 1;
     }
 
-    /// Work has ended, however it went.
-    pub fn work_ended(&self, submitted: u64) {
-        self.unfinished.lock().remove(&submitted);
-    }
-
-    /// A copy engine writes these bytes, for work submitted at that moment.
-    pub fn written(&self, mut range: Range<u64>, submitted: u64) {
-        while !range.is_empty() {
-            let (buffer, extent) = self.find(range.start, submitted);
-            if let Some(buffer) = buffer {
-                let start = buffer.range.start;
-                buffer
-                    .written
-                    .mark(range.start - start..range.end.min(extent.end) - start);
-            }
-            range.start = extent.end;
+    pub(super) fn release(&self, moment: u64) {
+        let mut tickets = self.tickets.lock();
+        match tickets.get_mut(&moment) {
+            Some(count @ 2..) => *count -= 1,
+            _ => _ = tickets.remove(&moment),
         }
     }
 
+    #[inline]
     pub(super) fn generation(&self) -> u64 {
         self.generation.load(SeqCst)
     }
 
-    /// The buffer that work submitted at a moment finds at an address, and a range around the
-    /// address for which the answer is the same.
-    pub(super) fn find(&self, address: u64, submitted: u64) -> (Option<Arc<Buffer>>, Range<u64>) {
+    /// The buffer that work of a moment finds at an address, and a range around the address for
+    /// which the answer is the same.
+    pub(super) fn find(&self, address: u64, moment: u64) -> (Option<Arc<Buffer>>, Range<u64>) {
         let state = self.state.read();
-        let mut same = 0..u64::MAX;
-        // The first to be replaced after the submission is the one that was there at the time.
-        let first = state
-            .replaced
-            .partition_point(|&(moment, _)| moment < submitted);
-        let replaced = state.replaced.range(first..).map(|(_, buffer)| buffer);
         let below = state.latest.range(..=address).next_back();
+        if let Some((_, buffer)) = below
+            && buffer.allocated < moment
+            && address < buffer.reserved_end
+        {
+            return (Some(buffer.clone()), buffer.extent());
+        }
+        let first = state.replaced.partition_point(|&(when, _)| when < moment);
+        let replaced = state.replaced.range(first..).map(|(_, buffer)| buffer);
         let above = state.latest.range(address.saturating_add(1)..).next();
-        for buffer in replaced.chain(below.into_iter().chain(above).map(|(_, buffer)| buffer)) {
+        let latest = below.into_iter().chain(above).map(|(_, buffer)| buffer);
+
+        // The first to be replaced after the moment is the one that was there at the time. If that
+        // had been dropped, a running kernel may yet be sent the address of a later one.
+        let (mut found, mut same) = (None, 0..u64::MAX);
+        for buffer in replaced.chain(latest) {
             let extent = buffer.extent();
-            if extent.contains(&address) {
-                let same = same.start.max(extent.start)..same.end.min(extent.end);
-                return (Some(buffer.clone()), same);
-            } else if extent.end <= address {
+            if extent.end <= address {
                 same.start = same.start.max(extent.end);
-            } else {
+            } else if address < extent.start {
                 same.end = same.end.min(extent.start);
+            } else if found.is_none() || buffer.exposed.load(SeqCst) {
+                same = same.start.max(extent.start)..same.end.min(extent.end);
+                found = Some(buffer);
+                if !buffer.was_dropped_before(moment) {
+                    break;
+                }
             }
         }
-        (None, same)
+        (found.cloned(), same)
     }
 
     fn clear(&self, state: &mut State, range: Range<u64>, now: u64) {
@@ -150,7 +155,7 @@ impl Buffers {
                 .replaced
                 .extend(state.latest.remove(&start).map(|buffer| (now, buffer)));
         }
-        let oldest = self.unfinished.lock().first().copied().unwrap_or(u64::MAX);
+        let oldest = self.tickets.lock().keys().next().map_or(u64::MAX, |&it| it);
         while state
             .replaced
             .front()
@@ -169,21 +174,21 @@ mod tests {
         buffers
             .find(address, submitted)
             .0
-            .map(|buffer| buffer.site.clone())
+            .and_then(|buffer| buffer.label.site.clone())
     }
 
     #[test]
     fn work_sees_the_buffer_that_was_there_when_it_was_submitted() {
-        let buffers = Buffers::default();
-        buffers.allocated(100..150, 200, true, "first".into(), 1);
-        buffers.work_submitted(2);
+        let buffers = Arc::new(Buffers::default());
+        buffers.allocated(100..150, 200, true, Some("first".into()), 1);
+        let ticket = buffers.ticket(2, None);
         buffers.dropped(100, 3);
-        buffers.allocated(100..110, 120, true, "second".into(), 4);
+        buffers.allocated(100..110, 120, true, Some("second".into()), 4);
         assert_eq!(site(&buffers, 105, 2).as_deref(), Some("first"));
         assert_eq!(site(&buffers, 105, 5).as_deref(), Some("second"));
         assert_eq!(buffers.find(130, 5).1, 120..u64::MAX);
 
-        buffers.work_ended(2);
+        drop(ticket);
         buffers.unmapped(0..4096, 6);
         let state = buffers.state.read();
         assert!(state.latest.is_empty() && state.replaced.is_empty());

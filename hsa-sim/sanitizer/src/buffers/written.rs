@@ -84,6 +84,9 @@ impl Written {
 
     /// These bytes have been overwritten with a copy of bytes that were never written.
     pub fn unmark(&self, range: Range<u64>) {
+        if self.is_unknown.load(SeqCst) {
+            return;
+        }
         let mut pages = self.pages.lock();
         for (number, within) in pieces(range.start..range.end.min(self.len), PAGE) {
             self.is_complete.store(false, SeqCst);
@@ -111,17 +114,37 @@ impl Written {
     }
 
     fn find_gaps(&self, range: Range<u64>) -> Vec<bool> {
-        let pages = self.pages.lock();
         let mut gaps = Vec::new();
+        for gap in self.gap_ranges(range.clone()) {
+            gaps.resize((range.end - range.start) as usize, false);
+            gaps[(gap.start - range.start) as usize..(gap.end - range.start) as usize].fill(true);
+        }
+        gaps
+    }
+
+    /// The runs of bytes that were never written, in order.
+    pub fn gap_ranges(&self, range: Range<u64>) -> Vec<Range<u64>> {
+        let mut gaps = Vec::<Range<u64>>::new();
+        if !self.has_gaps() {
+            return gaps;
+        }
+        let pages = self.pages.lock();
         for (number, within) in pieces(range.start..range.end.min(self.len), PAGE) {
             if pages.is_whole(number) {
                 continue;
             }
             let bits = pages.partial.get(&number).map_or(&[0; 64], |bits| &**bits);
             for (word, mask) in words(within) {
-                for bit in crate::finding::lanes(mask & !bits[word]) {
-                    gaps.resize((range.end - range.start) as usize, false);
-                    gaps[(number * PAGE + (64 * word + bit) as u64 - range.start) as usize] = true;
+                let mut unwritten = mask & !bits[word];
+                while unwritten != 0 {
+                    let first = unwritten.trailing_zeros();
+                    let count = (unwritten >> first).trailing_ones();
+                    unwritten &= !(u64::MAX >> (64 - count) << first);
+                    let start = number * PAGE + 64 * word as u64 + u64::from(first);
+                    match gaps.last_mut() {
+                        Some(last) if last.end == start => last.end += u64::from(count),
+                        _ => gaps.push(start..start + u64::from(count)),
+                    }
                 }
             }
         }

@@ -11,8 +11,8 @@ use smallvec::SmallVec;
 
 use super::order::{Accessor, Earlier, Kind, Ordering, Release};
 use super::page::{Entry, Line, PAGE, Page, Part};
-use super::polling::Code;
 use crate::buffers::Buffer;
+use crate::code::Code;
 use crate::finding::{Actor, Finding, Mistake, bytes};
 use crate::kernel::KernelSpec;
 
@@ -316,7 +316,7 @@ impl Race {
     pub fn finding(&self, buffer: Option<&Buffer>, spec: &KernelSpec) -> Box<Finding> {
         let [(actor, kind), (other, other_kind)] = self.sides;
         let (start, size) = self.access;
-        let arguments = spec.arguments.as_deref();
+        let arguments = spec.ticket.arguments();
         let place = buffer.map_or(format!("{start:#x}"), |it| it.describe(start, arguments));
         let action = format!("{} {} at {place}", kind.verb(), bytes(size));
         let other_action = match (kind, other_kind) {

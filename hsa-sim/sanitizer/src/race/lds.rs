@@ -3,7 +3,7 @@
 use hsa_sim_isa::{LANES, LdsAccess};
 
 use super::order::{Accessor, Earlier, Kind, Ordering, Release};
-use super::polling::Code;
+use crate::code::Code;
 use crate::finding::{Actor, Checked, Finding, Mistake, bytes, lanes};
 
 const ADVICE: &str = "No barrier stands between the two, and no atomic orders them.";

@@ -13,4 +13,3 @@ mod polling;
 pub(crate) use global::GlobalShadow;
 pub(crate) use lds::LdsShadow;
 pub(crate) use order::{Accessor, Kind, Ordering};
-pub(crate) use polling::Code;

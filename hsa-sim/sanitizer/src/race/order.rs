@@ -19,7 +19,8 @@ use hsa_sim_isa::Chip;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
-use super::polling::{Code, Polling};
+use super::polling::Polling;
+use crate::code::Code;
 use crate::finding::Actor;
 
 /// What an access means for races.

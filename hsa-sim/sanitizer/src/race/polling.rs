@@ -4,23 +4,11 @@
 //! instruction as a plain one. But a compiler would have moved a plain load out of a loop in which
 //! nothing changes its address or writes to memory. One that is left in such a loop must poll.
 
-use hsa_sim_isa::{Chip, Class, Effects, MemoryOp, RegisterSet, decode};
+use hsa_sim_isa::{Chip, Class, Effects, MemoryOp, RegisterSet};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
-/// Reads a word of the kernel's instructions.
-pub(crate) type Code<'a> = &'a dyn Fn(u64) -> Option<u32>;
-
-/// How many instructions after a load are searched for the end of a loop, and the longest loop.
-const REACH: usize = 32;
-
-struct Instruction {
-    pc: u64,
-    next_pc: u64,
-    /// It holds the opcode and the constant offset.
-    first_word: u32,
-    effects: Effects,
-}
+use crate::code::{Code, Instruction, instructions};
 
 pub(super) struct Polling {
     chip: Chip,
@@ -43,10 +31,8 @@ impl Polling {
     /// A compiler may copy a loop's first load to before the loop, so a load also polls if a loop
     /// that soon follows polls with the same opcode and offset.
     fn examine(&self, pc: u64, code: Code) -> bool {
-        let following = Vec::from_iter(
-            self.instructions(pc, code)
-                .take_while(may_be_in_poll_of(pc)),
-        );
+        let following =
+            Vec::from_iter(instructions(self.chip, pc, code).take_while(may_be_in_poll_of(pc)));
         let Some(load) = following.first().filter(|it| !it.effects.writes.is_empty()) else {
             return false;
         };
@@ -55,27 +41,10 @@ impl Polling {
                 return false;
             };
             let start = branch.next_pc.wrapping_add_signed(distance.into());
-            let body = self
-                .instructions(start, code)
-                .take_while(|it| it.pc <= branch.pc);
+            let body = instructions(self.chip, start, code).take_while(|it| it.pc <= branch.pc);
             let body = Vec::from_iter(body);
             body.last().is_some_and(|last| last.pc == branch.pc) && loop_polls(&body, load)
         })
-    }
-
-    fn instructions(&self, mut pc: u64, code: Code) -> impl Iterator<Item = Instruction> {
-        let next = move || {
-            let words = [code(pc)?, code(pc.wrapping_add(4)).unwrap_or(0)];
-            let decoded = decode(self.chip, &words)?;
-            let next_pc = pc.wrapping_add(decoded.size as u64);
-            Some(Instruction {
-                pc: std::mem::replace(&mut pc, next_pc),
-                next_pc,
-                first_word: words[0],
-                effects: decoded.effects,
-            })
-        };
-        std::iter::from_fn(next).take(REACH)
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use hsa_sim_isa::{AccessKind, GlobalAccess};
 
-use crate::buffers::Buffer;
+use crate::buffers::{Arguments, Buffer};
 use crate::finding::{Actor, Checked, Finding, Mistake};
 
 pub(super) const TITLE: &str = "a use of never-written memory";
@@ -28,12 +28,16 @@ impl Origin {
     }
 
     /// Adds this read to a finding.
-    pub(super) fn blame(&self, finding: Box<Finding>) -> Box<Finding> {
+    pub(super) fn blame(
+        &self,
+        finding: Box<Finding>,
+        arguments: Option<&Arguments>,
+    ) -> Box<Finding> {
         match &self.buffer {
             Some(buffer) => {
                 let action = format!(
                     "read the never-written {}",
-                    buffer.describe(self.address, None)
+                    buffer.describe(self.address, arguments)
                 );
                 finding
                     .and(self.actor, action)
@@ -58,6 +62,7 @@ pub(crate) fn follow(
     shown: &GlobalAccess,
     is_swap: bool,
     actor: Actor,
+    arguments: Option<&Arguments>,
 ) -> Checked<Vec<bool>> {
     let access = shown.access;
     let start = access.address - buffer.range.start;
@@ -75,7 +80,7 @@ pub(crate) fn follow(
         }
         let action = format!(
             "atomically changes the never-written {}",
-            buffer.describe(access.address, None)
+            buffer.describe(access.address, arguments)
         );
         let finding = Finding::new(Mistake::Unwritten, TITLE, actor, action);
         return Err(finding.at(access.address).note(buffer.allocation_note()));

@@ -8,7 +8,7 @@ use hsa_sim_isa::{
 
 use super::log::{Log, Logged};
 use super::origin::{Origin, TITLE};
-use crate::buffers::Buffer;
+use crate::buffers::{Arguments, Buffer};
 use crate::finding::{Actor, Checked, Finding, Mistake, lanes};
 
 /// What never-written bytes hold in each replica. As integers of any width these are zero, large
@@ -17,6 +17,9 @@ const FILLS: [u8; 3] = [0x00, 0x7f, 0x81];
 
 /// A run of never-written LDS as long as this is too long for padding, so copying it is a mistake.
 const LONGEST_PADDING: usize = 64;
+
+/// The work-item to which a never-written value mattered, and what it did with it.
+type Difference = (Actor, &'static str);
 
 #[derive(Default)]
 pub(crate) struct Replicas {
@@ -134,7 +137,17 @@ impl Replicas {
         }
     }
 
-    pub fn replay(&mut self, position: &mut Position, actor: Actor) -> Checked {
+    pub fn replay(
+        &mut self,
+        position: &mut Position,
+        actor: Actor,
+        arguments: Option<&Arguments>,
+    ) -> Checked {
+        let outcome = self.find_difference(position, actor);
+        outcome.map_err(|(actor, action)| self.finding(actor, action, arguments))
+    }
+
+    fn find_difference(&mut self, position: &mut Position, actor: Actor) -> Result<(), Difference> {
         for (index, fill) in FILLS.into_iter().enumerate() {
             let wave = &mut self.waves[position.wave()][index];
             let mut memory = self.log.play(fill, &mut self.memories[index]);
@@ -152,7 +165,7 @@ impl Replicas {
             let actor = differing
                 .or(missed)
                 .map_or(actor, |lane| actor.in_lane(lane));
-            return Err(self.finding(actor, action));
+            return Err((actor, action));
         }
         let may_copy = matches!(
             position.effects().class,
@@ -167,7 +180,7 @@ impl Replicas {
     }
 
     /// Compares what the replicas have left in the bytes of a store or an atomic.
-    fn compare(&self, logged: &Logged, may_copy: bool, actor: Actor) -> Checked {
+    fn compare(&self, logged: &Logged, may_copy: bool, actor: Actor) -> Result<(), Difference> {
         let stored = self
             .memories
             .each_ref()
@@ -177,7 +190,7 @@ impl Replicas {
         }
         let stop = |index: usize, action| {
             let lane = usize::from(logged.access.lane) + index / logged.size;
-            Err(self.finding(actor.in_lane(lane), action))
+            Err((actor.in_lane(lane), action))
         };
         let mut run = 0;
         for index in 0..=logged.place.len() {
@@ -209,14 +222,14 @@ impl Replicas {
 
     /// The replicas do not say which read a value came from. The likeliest is the work-item's last.
     #[cold]
-    fn finding(&self, actor: Actor, action: &str) -> Box<Finding> {
+    fn finding(&self, actor: Actor, action: &str, arguments: Option<&Arguments>) -> Box<Finding> {
         let finding = Finding::new(Mistake::Unwritten, TITLE, actor, action.into());
         let own = self
             .origins
             .get(usize::from(actor.item))
             .and_then(Option::as_ref);
         match own.or(self.latest.as_ref()) {
-            Some(origin) => origin.blame(finding),
+            Some(origin) => origin.blame(finding, arguments),
             None => finding,
         }
     }

@@ -1,0 +1,34 @@
+//! Tells the runtime's sanitizer of buffers, where it has one. On a GPU each call is one test.
+
+use hsa::Sanitizer;
+
+use super::Lease;
+use crate::heap::{Block, Home};
+
+/// A block has been taken from its cache for `size` bytes.
+#[cold]
+pub(super) fn allocated(sanitizer: Sanitizer, block: &Block, size: usize) {
+    let site = block.announced.map(|(site, _)| site);
+    // The host writes to its own memory unseen.
+    let is_unwritten = block.home == Home::Device && site.is_some();
+    let bytes = block.address..block.address + size as u64;
+    sanitizer.allocated(bytes, block.size, site, is_unwritten);
+}
+
+/// A block is about to go back to its cache.
+pub(super) fn dropped(sanitizer: Option<Sanitizer>, block: &Block) {
+    // Any other block may be a wrapper around part of a buffer that lives on.
+    if let Some(sanitizer) = sanitizer.filter(|_| block.is_pooled) {
+        sanitizer.dropped(block.address);
+    }
+}
+
+impl Lease {
+    /// Notes that a kernel may be given the address in some other way than as a tracked argument.
+    #[inline]
+    pub(crate) fn note_handed_out(&self) {
+        if let Some(sanitizer) = self.device.context().sanitizer {
+            sanitizer.handed_out(self.address());
+        }
+    }
+}
