@@ -10,7 +10,7 @@ use crate::code::Code;
 use crate::control::{Barrier, CallStack};
 use crate::finding::{Actor, Checked, Finding, Mistake, bytes, lanes};
 use crate::kernel::KernelChecker;
-use crate::race::{Accessor, Kind, LdsShadow};
+use crate::race::{Accessor, Kind, LdsShadow, Offsets};
 use crate::unwritten::{self, Origin, Replicas};
 use crate::waits::Waits;
 
@@ -215,7 +215,8 @@ impl Watcher<'_> {
         let size = kernel.spec.launch.dispatch().group_segment_size;
         let wave = &mut group.waves[usize::from(group.actor.item) / LANES];
         wave.waits.reaches_lds(group.actor.pc);
-        let outside = lanes_outside(access, size);
+        let offsets = Offsets::new(access, size);
+        let outside = access.lanes & !offsets.inside;
         if checks.lds && outside != 0 {
             let lane = outside.trailing_zeros() as usize;
             let action = format!(
@@ -235,11 +236,10 @@ impl Watcher<'_> {
         if !checks.race && !checks.unwritten {
             return Ok(false);
         }
-        let inside = access.lanes & !outside;
-        group.lds.fit(access, inside);
+        group.lds.fit(&offsets);
         if checks.unwritten && access.kind != AccessKind::Write && group.op != Some(MemoryOp::Swap)
         {
-            let unwritten = group.lds.unwritten_lanes(access, inside);
+            let unwritten = group.lds.unwritten_lanes(&offsets);
             for lane in lanes(unwritten) {
                 let origin = Origin::lds(group.actor.in_lane(lane), access.addresses[lane] as u32);
                 group.replicas.note(origin);
@@ -250,7 +250,9 @@ impl Watcher<'_> {
         }
         let mut accessor = group.accessor(group.kind(access.kind));
         let ordering = checks.race.then_some((&kernel.ordering, self.code));
-        group.lds.access(access, inside, &mut accessor, ordering)?;
+        group
+            .lds
+            .access(access, &offsets, &mut accessor, ordering)?;
         group.update(&accessor);
         Ok(false)
     }
@@ -334,8 +336,7 @@ impl Observer for Watcher<'_> {
     }
 
     fn restart(&mut self, position: &Position) {
-        let GroupChecker { replicas, lds, .. } = self.group;
-        replicas.start(position, |offset| lds.is_written(offset));
+        self.group.replicas.start(position, &self.group.lds.gaps());
     }
 
     fn after(&mut self, position: &mut Position) -> Verdict {
@@ -360,26 +361,11 @@ impl Observer for Watcher<'_> {
     fn barrier_opens(&mut self) {
         let group = &mut *self.group;
         group.barrier.open();
+        group.lds.pass_barrier();
         group.barrier_step = group.step;
         let known = group.waves.iter().map(|wave| wave.known).max();
         for wave in &mut group.waves {
             wave.known = known.unwrap_or(0);
         }
     }
-}
-
-/// The lanes whose bytes are not all within `size`.
-fn lanes_outside(access: &LdsAccess, size: u32) -> u64 {
-    let is_outside = |address: u64| u64::from(address as u32) + access.size as u64 > size.into();
-    // The union of the bits is no less than any address, and is cheaper to find than the largest.
-    if !is_outside(
-        access
-            .addresses
-            .iter()
-            .fold(0, |all, address| all | address),
-    ) {
-        return 0;
-    }
-    let outside = lanes(access.lanes).filter(|&lane| is_outside(access.addresses[lane]));
-    outside.fold(0, |mask, lane| mask | 1 << lane)
 }

@@ -1,10 +1,20 @@
 //! The shadow of one group's LDS: who wrote each part of it, and who has read it since.
+//!
+//! Most kernels take turns at writing LDS and reading it, with a barrier between. While no other wave
+//! has written since the last barrier, a read cannot race with anything so far. It is then only put
+//! on a list, which the next barrier throws away, and which a write first enters into the shadow.
+
+use std::ops::Range;
 
 use hsa_sim_isa::{LANES, LdsAccess};
 
+use super::offsets::Offsets;
 use super::order::{Accessor, Earlier, Kind, Ordering, Release};
 use crate::code::Code;
 use crate::finding::{Actor, Checked, Finding, Mistake, bytes, lanes};
+
+/// With so many reads on the list, they are entered into the shadow.
+const MOST_DEFERRED: usize = 2048;
 
 const ADVICE: &str = "No barrier stands between the two, and no atomic orders them.";
 
@@ -18,6 +28,21 @@ struct Stamp {
 }
 
 impl Stamp {
+    /// For the first work-item of the accessor's wave.
+    fn new(accessor: &Accessor) -> Self {
+        Self {
+            step: accessor.step,
+            pc: accessor.actor.pc as u32,
+            item: accessor.actor.in_lane(0).item,
+            kind: accessor.kind,
+        }
+    }
+
+    fn in_lane(self, lane: usize) -> Self {
+        let item = self.item + lane as u16;
+        Self { item, ..self }
+    }
+
     fn wave(self) -> usize {
         usize::from(self.item) / LANES
     }
@@ -33,14 +58,29 @@ struct Cell {
     writers: u16,
 }
 
+impl Cell {
+    #[inline]
+    fn add_other(&mut self, stamp: Stamp, barrier_step: u32) {
+        let first = self.others[0];
+        let keeps_first = first.step > barrier_step && first.wave() != stamp.wave();
+        self.others[usize::from(keeps_first)] = stamp;
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct LdsShadow {
     /// Empty until LDS is used.
     cells: Vec<Cell>,
     /// A cell stands for 2 to this power of bytes: for a word, until a narrower access is made.
-    shift: u32,
+    shift: u8,
     size: u32,
     start_step: u32,
+    /// How many cells the group has written.
+    written: usize,
+    /// A bit for each wave that has changed LDS since the last barrier.
+    changers: u16,
+    /// Reads since the last barrier that the cells do not show yet. A stamp has its wave's first item.
+    deferred: Vec<(Stamp, Offsets)>,
 }
 
 impl LdsShadow {
@@ -50,43 +90,56 @@ impl LdsShadow {
         }
         self.size = size;
         self.start_step = step;
+        self.written = 0;
+        self.pass_barrier();
     }
 
-    /// Makes the cells small enough that these lanes touch only whole ones.
-    pub fn fit(&mut self, access: &LdsAccess, mask: u64) {
-        let size = access.size as u64;
-        let all = access
-            .addresses
-            .iter()
-            .fold(size, |all, address| all | address);
-        let shift = match all % 4 {
-            0 => 2,
-            _ => lanes(mask)
-                .fold(size | 4, |all, lane| all | access.addresses[lane])
-                .trailing_zeros(),
-        };
+    pub fn pass_barrier(&mut self) {
+        self.changers = 0;
+        self.deferred.clear();
+    }
+
+    /// Makes the cells small enough that an access touches only whole ones.
+    #[inline]
+    pub fn fit(&mut self, offsets: &Offsets) {
         if self.cells.is_empty() {
-            self.shift = shift;
-            let count = self.size.div_ceil(1 << shift) as usize;
+            self.shift = offsets.shift;
+            let count = self.size.div_ceil(1 << self.shift) as usize;
             self.cells.resize(count, Cell::default());
-        } else if shift < self.shift {
-            let copies = |&cell| std::iter::repeat_n(cell, 1 << (self.shift - shift));
+        } else if offsets.shift < self.shift {
+            let parts = 1 << (self.shift - offsets.shift);
+            let copies = |&cell| std::iter::repeat_n(cell, parts);
             self.cells = self.cells.iter().flat_map(copies).collect();
-            self.shift = shift;
+            self.written *= parts;
+            self.shift = offsets.shift;
         }
     }
 
-    pub fn is_written(&self, offset: usize) -> bool {
-        let cell = self.cells.get(offset >> self.shift);
-        cell.is_some_and(|cell| cell.write.step > self.start_step)
+    /// The runs of bytes that the group has not written. The last one has no end.
+    pub fn gaps(&self) -> Vec<Range<usize>> {
+        let is_written = |cell: &Cell| cell.write.step > self.start_step;
+        let (mut gaps, mut start) = (Vec::new(), 0);
+        for run in self.cells.chunk_by(|a, b| is_written(a) == is_written(b)) {
+            let end = start + (run.len() << self.shift);
+            if !is_written(&run[0]) {
+                gaps.push(start..end);
+            }
+            start = end;
+        }
+        gaps.push(start..usize::MAX);
+        gaps
     }
 
-    /// The lanes of `mask` that touch a byte which the group has not written.
-    pub fn unwritten_lanes(&self, access: &LdsAccess, mask: u64) -> u64 {
-        let count = access.size >> self.shift;
+    /// The lanes that touch a byte which the group has not written.
+    #[inline]
+    pub fn unwritten_lanes(&self, offsets: &Offsets) -> u64 {
+        if self.written == self.cells.len() {
+            return 0;
+        }
+        let count = usize::from(offsets.size >> self.shift);
         let (mut unwritten, mut last) = (0, None);
-        for lane in lanes(mask) {
-            let first = access.addresses[lane] as u32 as usize >> self.shift;
+        for lane in lanes(offsets.inside) {
+            let first = offsets.of(lane) >> self.shift;
             if last == Some(first) {
                 continue;
             }
@@ -101,10 +154,47 @@ impl LdsShadow {
     }
 
     /// Records an access. With `judge`, it first checks it for races.
+    #[inline]
     pub fn access(
         &mut self,
         access: &LdsAccess,
-        mask: u64,
+        offsets: &Offsets,
+        accessor: &mut Accessor,
+        judge: Option<(&Ordering, Code)>,
+    ) -> Checked {
+        let wave = accessor.actor.wave();
+        if accessor.kind != Kind::Read {
+            self.enter_deferred(accessor.barrier_step);
+            self.changers |= 1 << wave;
+        } else if judge.is_none() {
+            return Ok(());
+        } else if self.changers & !(1 << wave) == 0 {
+            if self.deferred.len() == MOST_DEFERRED {
+                self.enter_deferred(accessor.barrier_step);
+            }
+            self.deferred.push((Stamp::new(accessor), offsets.clone()));
+            return Ok(());
+        }
+        self.enter(access, offsets, accessor, judge)
+    }
+
+    fn enter_deferred(&mut self, barrier_step: u32) {
+        for (first_item, offsets) in self.deferred.drain(..) {
+            let count = usize::from(offsets.size >> self.shift);
+            for lane in lanes(offsets.inside) {
+                let stamp = first_item.in_lane(lane);
+                let first = offsets.of(lane) >> self.shift;
+                for cell in &mut self.cells[first..first + count] {
+                    cell.add_other(stamp, barrier_step);
+                }
+            }
+        }
+    }
+
+    fn enter(
+        &mut self,
+        access: &LdsAccess,
+        offsets: &Offsets,
         accessor: &mut Accessor,
         judge: Option<(&Ordering, Code)>,
     ) -> Checked {
@@ -119,19 +209,13 @@ impl LdsShadow {
         let kind = accessor.kind;
         let is_foreign = |stamp: Stamp| stamp.step > since && stamp.wave() != wave;
         let count = access.size >> self.shift;
-        let mut stamp = Stamp {
-            step: accessor.step,
-            pc: accessor.actor.pc as u32,
-            item: 0,
-            kind,
-        };
-        let mut last = None;
-        for lane in lanes(mask) {
-            let first = access.addresses[lane] as u32 as usize >> self.shift;
+        let (first_item, mut last) = (Stamp::new(accessor), None);
+        for lane in lanes(offsets.inside) {
+            let first = offsets.of(lane) >> self.shift;
             if kind == Kind::Read && last.replace(first) == Some(first) {
                 continue;
             }
-            stamp.item = (wave * LANES + lane) as u16;
+            let stamp = first_item.in_lane(lane);
             for (index, cell) in self.cells[first..first + count].iter_mut().enumerate() {
                 let conflicts = |other: Stamp| other.kind != kind && is_foreign(other);
                 if (is_foreign(cell.write)
@@ -152,11 +236,11 @@ impl LdsShadow {
                     }
                 }
                 if matches!(kind, Kind::Write | Kind::Flag) {
+                    self.written += usize::from(cell.write.step <= self.start_step);
                     cell.write = stamp;
                     cell.writers = 1 << wave;
                 } else {
-                    let slot = usize::from(is_foreign(cell.others[0]));
-                    cell.others[slot] = stamp;
+                    cell.add_other(stamp, since);
                 }
             }
         }
@@ -180,7 +264,7 @@ struct Suspect<'a> {
     access: &'a LdsAccess<'a>,
     lane: usize,
     /// The cell's bytes, among those of the lane.
-    within: std::ops::Range<usize>,
+    within: Range<usize>,
     ordering: &'a Ordering,
     code: Code<'a>,
 }

@@ -6,10 +6,12 @@
 
 mod global;
 mod lds;
+mod offsets;
 mod order;
 mod page;
 mod polling;
 
 pub(crate) use global::GlobalShadow;
 pub(crate) use lds::LdsShadow;
+pub(crate) use offsets::Offsets;
 pub(crate) use order::{Accessor, Kind, Ordering};

@@ -1,5 +1,6 @@
 //! Runs a workgroup's instructions again on its replicas, and compares what comes of them.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use hsa_sim_isa::{
@@ -85,14 +86,14 @@ impl Replicas {
     }
 
     /// Makes the replicas, before the instruction that first reads something never written.
-    pub fn start(&mut self, position: &Position, is_written_in_lds: impl Fn(usize) -> bool) {
+    pub fn start(&mut self, position: &Position, gaps_in_lds: &[Range<usize>]) {
         self.running = true;
         for (lds, fill) in self.lds.iter_mut().zip(FILLS) {
             position.copy_lds(lds);
-            for (offset, byte) in lds.bytes().iter_mut().enumerate() {
-                if !is_written_in_lds(offset) {
-                    *byte = fill;
-                }
+            let bytes = lds.bytes();
+            for gap in gaps_in_lds {
+                let [start, end] = [gap.start, gap.end].map(|at| at.min(bytes.len()));
+                bytes[start..end].fill(fill);
             }
         }
         self.prepare(position);
