@@ -95,28 +95,29 @@ fn without_the_cache_pinned_memory_is_checked_too() {
 }
 
 #[test]
-fn with_the_cache_a_buffer_ends_with_its_page() {
-    with_cache(CACHE_ON, |program| {
-        let mut bytes = program.stream.alloc::<u8>(101).unwrap();
-        for slack in [101, 4095] {
-            program.set_byte::<InOut<u8>>(&mut bytes, slack).unwrap();
-        }
-        let outside = program.set_byte::<InOut<u8>>(&mut bytes, 4096);
-        assert_error(
-            outside,
-            MemoryFault,
-            &["kernel set_byte", "4096-byte allocation"],
-        );
-    });
+fn with_the_cache_a_buffer_ends_where_it_does_without() {
+    for (offset, place) in [(101, "101-byte argument"), (4096, "4096-byte allocation")] {
+        with_cache(CACHE_ON, |program| {
+            let mut bytes = program.stream.alloc::<u8>(101).unwrap();
+            let outside = program.set_byte::<InOut<u8>>(&mut bytes, offset);
+            assert_error(outside, MemoryFault, &["kernel set_byte", place]);
+        });
+    }
 }
 
 #[test]
-fn a_use_after_free_is_caught_only_without_the_cache() {
+fn a_use_after_free_is_caught_with_or_without_the_cache() {
     let use_freed = |program: &Program| {
         let freed = program.stream.alloc::<u8>(101).unwrap().as_ptr();
         program.set_byte::<DevicePtr>(freed, 0)
     };
-    with_cache(CACHE_ON, |program| use_freed(program).unwrap());
+    with_cache(CACHE_ON, |program| {
+        assert_error(
+            use_freed(program),
+            MemoryFault,
+            &["101-byte buffer", "dropped"],
+        );
+    });
     with_cache(CACHE_OFF, |program| {
         assert_error(
             use_freed(program),

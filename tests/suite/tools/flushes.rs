@@ -35,7 +35,7 @@ fn a_flush_does_not_wait_for_another_device() {
         let (recorder, _subscription) = Recorder::subscribe();
         let (busy, rig) = (Rig::new(0), Rig::new(1));
         let (_gate, stream) = (busy.gate(&busy.stream()).reached(), rig.stream());
-        let mut x = stream.alloc(1).unwrap();
+        let mut x = stream.zeros(1).unwrap();
         rig.step(&stream, &mut x, 1).unwrap();
         assert!(recorder.device(1).flush_trace(FOR_EVER));
         assert_eq!(recorder.executions("step").len(), 1);
@@ -72,7 +72,7 @@ fn a_stream_callback_may_flush_with_work_queued_behind_it() {
         let (recorder, _subscription) = Recorder::subscribe();
         let rig = Rig::new(0);
         let (stream, trace) = (rig.stream(), recorder.device(0));
-        let mut x = stream.alloc(1).unwrap();
+        let mut x = stream.zeros(1).unwrap();
         let (gate, (sender, flushed)) = (rig.gate(&stream), mpsc::channel());
         let flush = move || sender.send(trace.flush_trace(FOR_EVER)).unwrap();
         stream.callback(flush).unwrap();

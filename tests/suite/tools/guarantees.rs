@@ -190,7 +190,7 @@ fn exit_flushes_and_finalizes_however_the_work_stands() {
     subscription.keep();
     let (rig, _region) = (Rig::new(0), tool::region("main"));
     let stream = rig.stream();
-    let mut x = stream.alloc::<u32>(64).unwrap();
+    let mut x = stream.zeros::<u32>(64).unwrap();
     rig.step(&stream, &mut x, 1).unwrap();
     match &*role {
         "return" => return,

@@ -39,7 +39,7 @@ fn launch_odd_name(rig: &Rig) {
     let module = rig.gpu.load(&file).unwrap();
     let kernel = module.kernel::<(InOut<u32>,)>(ODD_NAME).unwrap();
     let stream = rig.stream();
-    let mut counter = stream.alloc(1).unwrap();
+    let mut counter = rig.gpu.pinned(1).unwrap();
     // SAFETY: the kernel touches one element.
     unsafe { stream.launch(&kernel, Grid::exact(1, 1), (&mut counter,)) }.unwrap();
     stream.synchronize().unwrap();

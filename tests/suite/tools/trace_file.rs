@@ -109,7 +109,7 @@ fn the_file_names_a_fault_even_if_the_process_is_then_killed() {
     let Some((trace, outcome)) = Trace::of(|| {
         let rig = Rig::new(0);
         let stream = rig.stream();
-        let mut x = stream.alloc(1).unwrap();
+        let mut x = stream.zeros(1).unwrap();
         rig.step(&stream, &mut x, 1).unwrap();
         launch_fault(&rig, &stream);
         assert_error(stream.synchronize(), MemoryFault, &[]);
@@ -189,7 +189,7 @@ fn a_long_run_that_never_waits_takes_no_more_memory() {
     let Some((trace, outcome)) = Trace::of(|| {
         let rig = Rig::new(0);
         let stream = rig.stream();
-        let mut x = stream.alloc(1).unwrap();
+        let mut x = stream.zeros(1).unwrap();
         // Each launch in flight keeps its region, and writes the name three times.
         let [before, after] = [(); 2].map(|()| {
             for _ in 0..LAUNCHES {
