@@ -3,6 +3,7 @@
 mod fuzz;
 mod hip_libraries;
 mod instructions;
+mod library_tests;
 mod loader;
 mod long_tests;
 mod packaging;
@@ -34,6 +35,11 @@ const STEPS: &[Step] = &[
         name: "hip-libraries",
         about: "Run the example that calls rocBLAS in a stream's order",
         run: hip_libraries::run,
+    },
+    Step {
+        name: "library-tests",
+        about: "Sample the tests of rocPRIM and rocRAND, which must raise no alarm",
+        run: library_tests::run,
     },
     Step {
         name: "loader",
