@@ -57,7 +57,7 @@ pub struct hsa_rs_launch_t {
 #[derive(Clone, Copy, Debug)]
 pub struct hsa_rs_sanitizer_t {
     /// An allocator has handed out `size` bytes, and has set aside `reserved` bytes for them.
-    /// If `is_unwritten`, they hold nothing yet, and only kernels and copies will write to them.
+    /// If `is_unwritten`, they are a GPU's coarse-grained memory, and hold nothing yet.
     /// `site` may be null.
     pub buffer_allocated: unsafe extern "C" fn(
         address: u64,

@@ -75,8 +75,8 @@ impl Runtime {
 
 impl Sanitizer {
     /// A buffer of these bytes has been handed out at `site`, and `reserved` bytes from its start
-    /// belong to no other. If `is_unwritten`, it holds nothing yet, and only kernels and copies will
-    /// write to it.
+    /// belong to no other. If `is_unwritten`, it is a GPU's coarse-grained memory and holds
+    /// nothing yet.
     pub fn allocated(
         self,
         bytes: Range<u64>,

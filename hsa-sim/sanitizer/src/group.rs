@@ -121,6 +121,7 @@ impl GroupChecker {
             barrier_step: self.barrier_step,
             complete_before: wave.waits.oldest_store().unwrap_or(self.step),
             last_plain: wave.last_plain,
+            is_cached: false,
             known: wave.known,
         }
     }
@@ -185,6 +186,9 @@ impl Watcher<'_> {
                 group.op = Some(op);
                 group.returns_value = !effects.writes.is_empty();
                 wave.waits.issue(effects, path, op, pc, group.step);
+                if let MemoryOp::Cache(CacheOp::WriteBackDie | CacheOp::WriteBackL2) = op {
+                    self.kernel.ordering.write_back(&group.accessor(Kind::Flag));
+                }
                 // A release at system scope may be meant for the host, whose loads are not seen.
                 if op == MemoryOp::Cache(CacheOp::WriteBackL2) && checks.race {
                     let mut accessor = group.accessor(Kind::Flag);
@@ -281,6 +285,10 @@ impl Watcher<'_> {
                 .check(&kernel.spec, shown, accessor.actor, self.code)?;
             may_race = !found.is_some_and(|region| region.is_read_only);
             buffer = found.map(|region| &region.buffer);
+            // Other memory may be fine-grained, which L2 does not keep.
+            accessor.is_cached = access.kind == AccessKind::Write
+                && !access.glc
+                && buffer.is_some_and(|buffer| buffer.is_coarse);
         }
         if let Some(buffer) = buffer.filter(|_| kernel.spec.checks.unwritten) {
             let is_swap = group.op == Some(MemoryOp::Swap);

@@ -1,5 +1,6 @@
 // build: bugs.hsaco -gline-tables-only
 // build: bugs_no_lines.hsaco
+// build: bugs_gfx942.hsaco -gline-tables-only --offload-arch=gfx942
 //
 // Mistakes that people make. A comment such as `@name` marks a line that a report must give.
 #define KERNEL(name) extern "C" __global__ void name(const float* x, float* out, int n)
@@ -172,4 +173,24 @@ __device__ __attribute__((noinline)) void require_below(int value, int limit) {
 KERNEL(traps_in_a_call) {
   require_below(threadIdx.x, n);  // @trap_call
   out[threadIdx.x] = 1;
+}
+
+// With `n` the fence has agent scope. Without, the store has only reached L2.
+KERNEL(flag_after_a_wait) {
+  int* flag = (int*)out + 1;
+  if (threadIdx.x != 0) return;
+  if (blockIdx.x == 0) {
+    out[0] = 5;  // @stranded_write
+    if (n) __threadfence();
+    asm volatile("s_waitcnt vmcnt(0)" ::: "memory");
+    atomicExch(flag, 1);
+  } else {
+    while (atomicAdd(flag, 0) == 0) {}
+    __threadfence();
+    out[2] = out[0];  // @stranded_read
+  }
+}
+
+KERNEL(scales_its_output) {
+  out[threadIdx.x] = x[threadIdx.x] + n * out[threadIdx.x];  // @scales_its_output
 }

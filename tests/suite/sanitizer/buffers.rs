@@ -202,6 +202,21 @@ fn a_result_must_not_depend_on_a_buffer_that_was_never_written() {
 }
 
 #[test]
+fn adding_zero_and_multiplying_by_zero_are_uses_too() {
+    for (kernel, x) in [("adds_to_output", 0.0), ("scales_its_output", 1.0)] {
+        with(&EMBEDDED, |rig| {
+            let x = rig.stream.upload(&[x; ITEMS]).unwrap();
+            let mut out = rig.stream.alloc(ITEMS).unwrap();
+            assert_found(
+                rig.run_on(kernel, 1, &x, &mut out, 0),
+                "unwritten",
+                &[&line(kernel)],
+            );
+        });
+    }
+}
+
+#[test]
 fn a_copy_takes_its_gaps_along_whoever_makes_it() {
     // One is copied by a kernel. The other is large enough for an engine, and goes to another GPU.
     for (len, source_gpu) in [(ITEMS, 0), (LARGE, 1)] {

@@ -96,6 +96,25 @@ fn a_race_names_both_work_items() {
 }
 
 #[test]
+fn on_an_mi300x_a_store_must_leave_its_die() {
+    let gfx942 = [EMBEDDED[0], EMBEDDED[1], ("HSA_RS_SIM_CHIP", "gfx942")];
+    let run = |rig: &Rig, is_fenced: bool| {
+        let (x, mut out) = (rig.stream.zeros(1)?, rig.stream.zeros(3)?);
+        rig.run_on("flag_after_a_wait", 2, &x, &mut out, is_fenced.into())
+    };
+    isolated(&gfx942, || {
+        let rig = Rig::new("sanitizer/bugs_gfx942.hsaco");
+        run(&rig, true).unwrap();
+        let lines = [line("stranded_write"), line("stranded_read")];
+        let error = assert_found(run(&rig, false), "data-race", &[&lines[0], &lines[1]]);
+        assert!(error.report().unwrap().contains("XCD"), "{error:?}");
+    });
+    with(&EMBEDDED, |rig| {
+        assert_eq!(run(rig, false).is_ok(), hsa_tests::chip() == "gfx90a");
+    });
+}
+
+#[test]
 fn the_error_is_one_line_and_its_report_has_the_inlined_calls() {
     with(&EMBEDDED, |rig| {
         let error = rig.run("counter_cleared_unawaited", 1, 0).unwrap_err();

@@ -49,7 +49,7 @@ pub fn enter_ticket(ticket: Option<Arc<Ticket>>) {
 
 impl Machine {
     /// An allocator has handed out `range` at `site` in the program, and has set aside the bytes up
-    /// to `reserved_end` for it. If `is_unwritten`, only kernels and copies will write to it.
+    /// to `reserved_end` for it. If `is_unwritten`, it is coarse-grained VRAM that holds nothing yet.
     pub fn buffer_allocated(
         &self,
         range: Range<u64>,

@@ -18,7 +18,7 @@ const NEAR: u64 = 1 << 20;
 const OUTSIDE: &str = "an access outside a buffer";
 const DROPPED: &str = "a use of a dropped buffer";
 const NOT_PASSED: &str = "A kernel may use a buffer that is no argument if `as_ptr` has handed out \
-                          its address, or `Arguments::reads` or `writes` names it.";
+                          its address, or the launch names it with `Tracked`.";
 
 /// A buffer as one dispatch sees it.
 pub(crate) struct Region {

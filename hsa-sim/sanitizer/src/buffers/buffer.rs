@@ -14,6 +14,8 @@ pub(crate) struct Buffer {
     pub label: Arc<Label>,
     /// The latest earlier buffer at this address that was exposed, and so may still be pointed to.
     pub last_exposed: Option<Arc<Label>>,
+    /// It is known to be a GPU's coarse-grained memory.
+    pub is_coarse: bool,
     /// The moment of its allocation.
     pub allocated: u64,
     /// The moment of its drop, or `u64::MAX`.

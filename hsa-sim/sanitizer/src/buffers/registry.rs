@@ -34,7 +34,8 @@ pub struct Buffers {
 
 impl Buffers {
     /// The allocator has handed out `range`, and set aside the bytes up to `reserved_end` for it.
-    /// Unless `is_unwritten`, it may hold data already, or get it in ways that are not seen.
+    /// If `is_unwritten`, it is a GPU's coarse-grained memory and holds nothing yet. Any other may
+    /// get data in ways that are not seen.
     pub fn allocated(
         &self,
         range: Range<u64>,
@@ -54,6 +55,7 @@ impl Buffers {
                 site,
             }),
             range,
+            is_coarse: is_unwritten,
             allocated: now,
             dropped: AtomicU64::new(u64::MAX),
             exposed: AtomicBool::new(false),

@@ -18,6 +18,9 @@ use crate::kernel::KernelSpec;
 
 const SHARDS: usize = 32;
 
+const TWO_DIES: &str = "The two run on different XCDs, each with its own L2. The fence must have \
+                        agent scope, as `__threadfence` has, to write the store back.";
+
 /// On a cache line of its own, since threads lock different ones at once.
 #[derive(Default)]
 #[repr(align(64))]
@@ -34,6 +37,8 @@ pub(crate) struct Race {
     /// The start and size of the later lane's access.
     access: (u64, usize),
     sides: [(Actor, Kind); 2],
+    /// The earlier one is a store that stays in an L2 which the later one does not use.
+    crosses_dies: bool,
 }
 
 /// A store that is unordered with the present access, and a byte of it as it was before.
@@ -181,6 +186,7 @@ impl Judge<'_> {
             size: self.shown.size as u8,
             kind,
             is_repeated: false,
+            is_cached: self.accessor.is_cached,
             group: actor.group as u32,
             pc: actor.pc as u32,
             step: self.accessor.step,
@@ -196,6 +202,7 @@ impl Judge<'_> {
             wave: entry.wave(),
             step: entry.step,
             kind: entry.kind,
+            is_cached: entry.is_cached,
         };
         self.ordering.orders(earlier, self.accessor)
     }
@@ -296,6 +303,10 @@ impl Judge<'_> {
             address,
             access: (start + (index * size) as u64, size),
             sides: [(actor, self.accessor.kind), (other, earlier.kind)],
+            crosses_dies: earlier.is_cached
+                && self
+                    .ordering
+                    .are_on_different_dies(earlier.group, actor.group as u32),
         })
     }
 }
@@ -333,6 +344,9 @@ impl Race {
             .and(other, other_action)
             .at(self.address)
             .note(advice);
+        finding
+            .notes
+            .extend(self.crosses_dies.then(|| TWO_DIES.into()));
         finding.notes.extend(buffer.map(Buffer::allocation_note));
         finding
     }

@@ -280,6 +280,7 @@ impl Suspect<'_> {
                 wave: stamp.wave() as u8,
                 step: stamp.step,
                 kind: stamp.kind,
+                is_cached: false,
             };
             ordering.orders(earlier, accessor)
         };

@@ -11,7 +11,9 @@
 //!
 //! The waves of a group share their L1, so among them a release needs no fence. For any other group
 //! it covers only the stores that `s_waitcnt` had seen complete, which is what a fence compiles to
-//! ("Memory Model GFX90A" in LLVM's AMDGPUUsage.rst).
+//! ("Memory Model GFX90A" in LLVM's AMDGPUUsage.rst). gfx942 deals groups out to dies that each have
+//! an L2, so for a group on another die a plain store must also have been written back from there
+//! ("Memory Model GFX942").
 
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
@@ -68,6 +70,8 @@ pub(crate) struct Accessor {
     pub complete_before: u32,
     /// The step of the wave's last plain load or store.
     pub last_plain: u32,
+    /// See [`Earlier::is_cached`].
+    pub is_cached: bool,
     /// The number of the last release that the wave knows of.
     pub known: u64,
 }
@@ -103,6 +107,8 @@ pub(super) struct Earlier {
     pub wave: u8,
     pub step: u32,
     pub kind: Kind,
+    /// It is a store that stays in its die's L2.
+    pub is_cached: bool,
 }
 
 /// A wave's releases, each with its number. Those before the latest are merged into one that has
@@ -113,10 +119,18 @@ struct History {
     latest: (u64, Release),
 }
 
+#[derive(Default)]
+struct Group {
+    waves: Vec<History>,
+    /// The step at which any of them last wrote its die's L2 back.
+    written_back: u32,
+}
+
 /// The releases of one dispatch.
 pub(crate) struct Ordering {
     count: AtomicU64,
-    by_group: Mutex<FxHashMap<u32, Vec<History>>>,
+    by_group: Mutex<FxHashMap<u32, Group>>,
+    dies: u32,
     polling: Polling,
 }
 
@@ -125,6 +139,7 @@ impl Ordering {
         Self {
             count: AtomicU64::new(0),
             by_group: Mutex::default(),
+            dies: chip.dies(),
             polling: Polling::new(chip),
         }
     }
@@ -132,7 +147,7 @@ impl Ordering {
     /// Call this before any other wave can learn of the release.
     pub fn release(&self, release: Release) {
         let mut groups = self.by_group.lock();
-        let histories = groups.entry(release.group).or_default();
+        let histories = &mut groups.entry(release.group).or_default().waves;
         let numbered = || (self.count.fetch_add(1, SeqCst) + 1, release);
         match histories
             .iter_mut()
@@ -157,6 +172,18 @@ impl Ordering {
         }
     }
 
+    /// A wave writes its die's L2 back.
+    pub fn write_back(&self, accessor: &Accessor) {
+        let mut groups = self.by_group.lock();
+        let group = groups.entry(accessor.actor.group as u32).or_default();
+        group.written_back = accessor.step;
+    }
+
+    /// Whether two groups have different L2 caches.
+    pub(super) fn are_on_different_dies(&self, one: u32, other: u32) -> bool {
+        one % self.dies != other % self.dies
+    }
+
     /// Call this after the access that acquires.
     pub(super) fn acquire(&self, accessor: &mut Accessor) {
         accessor.known = self.releases();
@@ -173,11 +200,12 @@ impl Ordering {
         let same_group = earlier.group == accessor.actor.group as u32;
         let in_order = earlier.step <= accessor.barrier_step
             || usize::from(earlier.wave) == accessor.actor.wave();
-        same_group && in_order
-            || accessor.known != 0 && self.was_released(earlier, same_group, accessor.known)
+        same_group && in_order || accessor.known != 0 && self.was_released(earlier, accessor)
     }
 
-    fn was_released(&self, earlier: Earlier, same_group: bool, known: u64) -> bool {
+    fn was_released(&self, earlier: Earlier, accessor: &Accessor) -> bool {
+        let (own_group, known) = (accessor.actor.group as u32, accessor.known);
+        let same_group = earlier.group == own_group;
         let covers = |(number, release): (u64, Release)| {
             let is_complete =
                 same_group || earlier.kind != Kind::Write || earlier.step < release.complete_before;
@@ -185,8 +213,14 @@ impl Ordering {
             number <= known && (earlier.step <= release.barrier_step || is_own && is_complete)
         };
         let groups = self.by_group.lock();
-        let mut histories = groups.get(&earlier.group).into_iter().flatten();
-        histories.any(|history| covers(history.latest) || covers(history.older))
+        let Some(group) = groups.get(&earlier.group) else {
+            return false;
+        };
+        let is_stranded = earlier.is_cached
+            && group.written_back < earlier.step
+            && self.are_on_different_dies(earlier.group, own_group);
+        let mut histories = group.waves.iter();
+        !is_stranded && histories.any(|history| covers(history.latest) || covers(history.older))
     }
 
     /// Whether the instruction at `pc` polls, and so is an atomic load whatever it looks like.

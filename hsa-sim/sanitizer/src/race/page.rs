@@ -32,6 +32,8 @@ pub(super) struct Entry {
     pub kind: Kind,
     /// Other waves have stored the same values, unordered with it.
     pub is_repeated: bool,
+    /// It is a store that stays in its die's L2.
+    pub is_cached: bool,
     pub group: u32,
     pub pc: u32,
     /// These three are as in `Accessor`. They are needed if a store turns out to be a release.

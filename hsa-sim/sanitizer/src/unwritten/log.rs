@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use hsa_sim_isa::{Access, AccessKind, GlobalAccess, Memory};
 
+use super::fills::Fill;
 use crate::buffers::Buffer;
 
 pub(super) struct Logged {
@@ -74,11 +75,13 @@ impl Log {
     }
 
     /// The memory for one replica, in `words`, with `fill` in the bytes that were never written.
-    pub fn play<'a>(&'a self, fill: u8, words: &'a mut Vec<u64>) -> Playback<'a> {
+    pub fn play<'a>(&'a self, fill: Fill, words: &'a mut Vec<u64>) -> Playback<'a> {
         words.resize(self.bytes.len().div_ceil(8), 0);
         let bytes: &mut [u8] = bytemuck::cast_slice_mut(words);
         bytes[..self.bytes.len()].copy_from_slice(&self.bytes);
-        self.gaps.iter().for_each(|&index| bytes[index] = fill);
+        self.gaps
+            .iter()
+            .for_each(|&index| bytes[index] = fill.at(index));
         Playback {
             left: &self.accesses,
             bytes,

@@ -7,14 +7,11 @@ use hsa_sim_isa::{
     AccessKind, Class, GlobalAccess, LdsReplica, MemoryOp, Position, Replayed, WaveReplica,
 };
 
+use super::fills::{FILLS, REPLICAS, Stored};
 use super::log::{Log, Logged};
 use super::origin::{Origin, TITLE};
 use crate::buffers::{Arguments, Buffer};
 use crate::finding::{Actor, Checked, Finding, Mistake, lanes};
-
-/// What never-written bytes hold in each replica. As integers of any width these are zero, large
-/// and very negative, and as floats zero, huge and tiny. Every bit is 0 in one and 1 in another.
-const FILLS: [u8; 3] = [0x00, 0x7f, 0x81];
 
 /// A run of never-written LDS as long as this is too long for padding, so copying it is a mistake.
 const LONGEST_PADDING: usize = 64;
@@ -26,13 +23,13 @@ type Difference = (Actor, &'static str);
 pub(crate) struct Replicas {
     running: bool,
     /// They outlive the group, to save allocating them.
-    waves: Vec<[WaveReplica; 3]>,
+    waves: Vec<[WaveReplica; REPLICAS]>,
     /// A bit for each wave whose replicas are up to date. The others have seen nothing unwritten.
     copied: u32,
-    lds: [LdsReplica; 3],
+    lds: [LdsReplica; REPLICAS],
     log: Log,
     /// Each replica's global memory, during one instruction.
-    memories: [Vec<u64>; 3],
+    memories: [Vec<u64>; REPLICAS],
     /// Each work-item's latest read of never-written memory, and the group's.
     origins: Vec<Option<Origin>>,
     latest: Option<Origin>,
@@ -93,7 +90,9 @@ impl Replicas {
             let bytes = lds.bytes();
             for gap in gaps_in_lds {
                 let [start, end] = [gap.start, gap.end].map(|at| at.min(bytes.len()));
-                bytes[start..end].fill(fill);
+                for offset in start..end {
+                    bytes[offset] = fill.at(offset);
+                }
             }
         }
         self.prepare(position);
@@ -186,7 +185,7 @@ impl Replicas {
             .memories
             .each_ref()
             .map(|words| &bytemuck::cast_slice::<_, u8>(words)[logged.place.clone()]);
-        if stored[0] == stored[1] && stored[0] == stored[2] {
+        if stored.iter().all(|bytes| *bytes == stored[0]) {
             return Ok(());
         }
         let stop = |index: usize, action| {
@@ -196,18 +195,14 @@ impl Replicas {
         let mut run = 0;
         for index in 0..=logged.place.len() {
             let values = stored.map(|bytes| bytes.get(index).copied().unwrap_or(0));
-            let differing = (values[0] ^ values[1]) | (values[0] ^ values[2]);
-            // Setting a bit field leaves the other bits of its byte as they were.
-            let is_copy = values
-                .iter()
-                .zip(FILLS)
-                .all(|(value, fill)| (value ^ fill) & differing == 0);
-            if differing != 0 && !(is_copy && may_copy) {
-                return stop(index, "stores a value computed from it");
-            }
-            if values == FILLS {
-                run += 1;
-                continue;
+            match Stored::judge(values) {
+                Stored::Written => {}
+                Stored::PartlyCopied if may_copy => {}
+                Stored::Copied if may_copy => {
+                    run += 1;
+                    continue;
+                }
+                _ => return stop(index, "stores a value computed from it"),
             }
             if run >= LONGEST_PADDING && !self.read_a_buffer {
                 return stop(index - run, "stores it");
