@@ -40,6 +40,11 @@ impl Packet {
         bytemuck::cast(self.0)
     }
 
+    #[inline(always)]
+    pub(crate) fn words(self) -> [u64; 8] {
+        self.0
+    }
+
     /// The header with the two bytes after it, which are stored last, and the rest.
     #[inline]
     pub(crate) fn split(&self) -> (u32, &[u32]) {

@@ -93,7 +93,7 @@ impl Device {
     ) -> Result<Self> {
         let total_memory = agent.pool(hsa::PoolKind::Coarse)?.size()?;
         let cpu = agent.nearest_cpu()?;
-        let caches = Arc::new(Caches::new(context, agent, total_memory));
+        let caches = Arc::new(Caches::new(context, index, agent, total_memory));
         exposures.add_gpu(index, agent);
         Ok(Self(Arc::new(State {
             index,

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use hsa::{ArgumentBlock, Result, Scope};
+use hsa::{ArgumentBlock, Dispatch, Result};
 
 use crate::device::Device;
 use crate::heap::Home;
 use crate::memory::{Lease, View};
 use crate::order::{Access, Footprint};
-use crate::queue::{Batch, Launch};
+use crate::queue::{Batch, Launch, with_fences};
 use crate::stream::{Command, Step};
 use crate::submit::Use;
 
@@ -54,13 +54,11 @@ impl Prebuilt {
         });
         let kernargs = Lease::take(device, Home::Kernarg, 2 * size)?;
         View::new(&kernargs, size).grant(device)?;
-        let kernels = Vec::from_iter(kernels.map(|kernel| kernel.object));
-        let unplaced = hsa::Barrier::new().into();
+        let unplaced = Dispatch::new(0);
         let mut prebuilt = Self {
             batch: Arc::new(Batch {
-                packets: vec![unplaced; kernels.len()],
-                acquiring: unplaced,
-                kernels,
+                packets: vec![unplaced.into(); kernels.count()],
+                first: unplaced,
                 footprint: Footprint::default(),
             }),
             described: Vec::new(),
@@ -101,18 +99,17 @@ impl Prebuilt {
             self.described.push(sanitizer.argument_block(address, uses));
         }
 
-        let mut footprint = footprint(launch, step, device);
-        footprint.join(device.queues().least_fences());
-        let scope = |system| if system { Scope::System } else { Scope::Agent };
+        let footprint = footprint(launch, step, device) | device.queues().least_fences();
         let packet = launch.packet.kernarg(address);
-        let release = scope(footprint.must_release);
         // A replay that is held back on the host keeps the packets that it was given.
         let batch = Arc::make_mut(&mut self.batch);
-        batch.packets[index] = packet.fences(scope(footprint.must_acquire), release).into();
+        let acquires = footprint.contains(Footprint::ACQUIRES);
+        let releases = footprint.contains(Footprint::RELEASES);
+        batch.packets[index] = with_fences(packet, acquires, releases).into();
         if index == 0 {
-            batch.acquiring = packet.fences(Scope::System, release).into();
+            batch.first = packet;
         }
-        batch.footprint.join(footprint);
+        batch.footprint |= footprint;
         true
     }
 }

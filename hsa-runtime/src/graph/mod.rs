@@ -119,7 +119,7 @@ impl Graph {
         grid: Grid,
         args: impl Args<P>,
     ) -> Result<Node<P>> {
-        let step = (kernel.plan).step(&self.device, grid, &args, Location::caller())?;
+        let step = (kernel.plan).step(&self.device, grid, &args.resolve(), Location::caller())?;
         self.push(step);
         Ok(Node::new(self.id, self.steps.len() - 1, kernel))
     }
@@ -176,7 +176,7 @@ impl Graph {
         let new = Step {
             lane: old.lane,
             after: old.after.clone(),
-            ..plan.step(device, grid, &args, Location::caller())?
+            ..plan.step(device, grid, &args.resolve(), Location::caller())?
         };
         (self.program.get_mut()).take_if(|it| !it.update(device, node.index, old, &new));
         self.steps[node.index] = new;

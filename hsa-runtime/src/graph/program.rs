@@ -157,8 +157,11 @@ impl Program {
         if !self.needs_are_known {
             self.find_needs(steps);
         }
-        let uses = self.segments.iter().flat_map(|it| it.table.uses(true));
-        stream.submitter().check(&Vec::from_iter(uses))
+        let mut uses = Vec::new();
+        for segment in &self.segments {
+            segment.table.add_uses(true, &mut uses);
+        }
+        stream.submitter().check(&uses)
     }
 
     fn submit(
@@ -192,7 +195,7 @@ impl Program {
         let lane = |(index, tail): (usize, &_)| Lane::new(lanes.get(index).submitter(), *tail);
         let mut lanes = SmallVec::<[_; 8]>::from_iter(tails.map(lane));
         // SAFETY: as above.
-        unsafe { submitter.replay(&uses, &mut lanes, parts, steps.len()) }?;
+        unsafe { submitter.replay(&uses, &mut lanes, &mut parts, steps.len()) }?;
         for (tail, lane) in self.tails.iter_mut().zip(lanes) {
             *tail = lane.tail;
         }

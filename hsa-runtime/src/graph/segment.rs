@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use hsa::Result;
 
-use super::batch::{Prebuilt, footprint};
+use super::batch::{Prebuilt, footprint, plain_launch};
 use super::uses::UseTable;
 use crate::device::Device;
 use crate::order::Locality;
@@ -21,7 +21,9 @@ pub(super) struct Segment {
     pub(super) table: UseTable,
     owners: Vec<Owner>,
     scratch_bytes: u64,
-    /// For several launches, from their first replay on.
+    /// Its steps are plain launches.
+    is_plain: bool,
+    /// Their packets, from the first replay on.
     prebuilt: Option<Prebuilt>,
     /// How many views were shared with others when the packets got their fences.
     shared_views: usize,
@@ -36,6 +38,7 @@ impl Segment {
             table: UseTable::default(),
             owners: Vec::new(),
             scratch_bytes: 0,
+            is_plain: false,
             prebuilt: None,
             shared_views: 0,
         }
@@ -44,6 +47,7 @@ impl Segment {
     pub(super) fn push(&mut self, index: usize, step: &Step) {
         self.steps.push(index);
         self.table.add(step);
+        self.is_plain = plain_launch(step).is_some();
         if let Some(plan) = step.plan() {
             let owner = &plan.entry.owner;
             if !self.owners.iter().any(|known| Arc::ptr_eq(known, owner)) {
@@ -62,7 +66,7 @@ impl Segment {
     /// Does all that can fail before a replay.
     #[inline]
     pub(super) fn prepare(&mut self, device: &Device, steps: &[Step]) -> Result<()> {
-        if self.steps.len() > 1 {
+        if self.is_plain {
             // It rises when a buffer's address is handed out. Counted before the packets get their
             // fences, so that a buffer exposed meanwhile is noticed at the next replay.
             let localities = self.table.views().map(|it| it.view().locality(device));
@@ -90,7 +94,7 @@ impl Segment {
         needs_are_known: bool,
         (uses, parts): (&mut Vec<Use<'a>>, &mut Vec<Part<'a>>),
     ) {
-        uses.extend(self.table.uses(needs_are_known));
+        self.table.add_uses(needs_are_known, uses);
         let part = |work, observer, after, uses_end| Part {
             lane: self.lane,
             submission: Submission {
@@ -110,8 +114,8 @@ impl Segment {
         for (position, &index) in self.steps.iter().enumerate() {
             let (step, mut command) = (&steps[index], steps[index].command.clone());
             if let Command::Launch(launch) = &mut command {
-                launch.kernel.footprint = footprint(launch, step, device);
-                launch.kernel.footprint.must_acquire |= device.context().has_exposed_memory();
+                launch.kernel.footprint =
+                    footprint(launch, step, device) | device.context().exposure_fences();
             }
             let observer = observers.get(index).and_then(Option::as_ref);
             let uses_end = (position + 1 == self.steps.len()).then_some(uses.len());

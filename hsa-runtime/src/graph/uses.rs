@@ -62,23 +62,25 @@ impl UseTable {
         self.entries.iter().map(|entry| &entry.view)
     }
 
-    /// What the segment does to memory, as one operation would. Unless the needs are known, each
-    /// range that some step reads is taken to need its earlier contents.
+    /// Appends what the segment does to memory, as one operation would. Unless the needs are known,
+    /// each range that some step reads is taken to need its earlier contents.
     #[inline]
-    pub(super) fn uses(&self, needs_are_known: bool) -> impl Iterator<Item = Use<'_>> {
-        self.entries.iter().filter_map(move |entry| {
+    pub(super) fn add_uses<'a>(&'a self, needs_are_known: bool, uses: &mut Vec<Use<'a>>) {
+        for entry in &self.entries {
             let access = match entry.counts {
                 [_, 0, 0] => Access::Read,
                 [0, 0, _] => Access::Overwrite,
                 _ => Access::Update,
             };
-            let used = entry.view.view().used(access)?;
-            Some(if needs_are_known {
-                used.checked_as(entry.need)
+            let need = if needs_are_known {
+                entry.need
             } else {
-                used
-            })
-        })
+                Some(access)
+            };
+            if let Some(used) = entry.view.view().used(access) {
+                uses.push(used.checked_as(need));
+            }
+        }
     }
 
     /// Works out what its `steps` need from before the replay. Bytes that an earlier step has

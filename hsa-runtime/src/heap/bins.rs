@@ -34,6 +34,8 @@ pub struct MemoryStats {
 }
 
 pub(super) struct Bins {
+    /// The block that came back last, which is the likeliest to be wanted next. It is in no bin.
+    latest: Option<OwnedBlock>,
     /// Sorted by size. In each bin the block that came back first is first.
     by_size: Vec<(usize, VecDeque<OwnedBlock>)>,
     pub(super) stats: MemoryStats,
@@ -58,20 +60,30 @@ fn fits(size: usize, wanted: usize) -> bool {
 }
 
 /// Readies the block for `requester`, if no work that it must not wait for still uses it.
-#[inline]
+#[inline(always)]
 fn hand_over(block: &mut OwnedBlock, requester: Requester) -> bool {
     let hazards = block.tracker.get_mut();
     match requester {
         Requester::Stream(stream) if hazards.is_used_only_by(stream) => hazards.hand_over(),
-        _ if hazards.unfinished(false).next().is_none() => hazards.clear(),
-        _ => return false,
+        _ => return clear_if_idle(block),
     }
     true
+}
+
+#[inline(never)]
+fn clear_if_idle(block: &mut OwnedBlock) -> bool {
+    let hazards = block.tracker.get_mut();
+    let is_idle = hazards.unfinished(false).next().is_none();
+    if is_idle {
+        hazards.clear();
+    }
+    is_idle
 }
 
 impl Bins {
     pub(super) fn new(least_limit: usize, most_limit: usize) -> Self {
         Self {
+            latest: None,
             by_size: Vec::new(),
             stats: MemoryStats::default(),
             clock: 0,
@@ -91,9 +103,21 @@ impl Bins {
         self.by_size.binary_search_by_key(&size, |bin| bin.0)
     }
 
+    /// The block that came back last, if it has just this size and `requester` may have it.
+    #[inline(always)]
+    pub(super) fn take_latest(
+        &mut self,
+        wanted: usize,
+        requester: Requester,
+    ) -> Option<OwnedBlock> {
+        let block = (self.latest).take_if(|it| it.size == wanted && hand_over(it, requester))?;
+        self.count_hit(wanted);
+        Some(block)
+    }
+
     /// The smallest cached block that `requester` may have.
-    #[inline]
     pub(super) fn take(&mut self, wanted: usize, requester: Requester) -> Option<OwnedBlock> {
+        self.bin_latest();
         let (Ok(first) | Err(first)) = self.find(wanted);
         let mut bins = self.by_size[first..].iter_mut();
         let block = loop {
@@ -105,11 +129,26 @@ impl Bins {
                 break block;
             }
         };
-        self.stats.cached -= block.size;
+        self.count_hit(block.size);
+        Some(block)
+    }
+
+    #[inline(always)]
+    fn count_hit(&mut self, size: usize) {
+        self.stats.cached -= size;
         self.low_water = self.low_water.min(self.stats.cached);
         self.stats.hits += 1;
-        self.count_in_use(block.size);
-        Some(block)
+        self.count_in_use(size);
+    }
+
+    #[inline(never)]
+    fn bin_latest(&mut self) {
+        if let Some(block) = self.latest.take() {
+            match self.find(block.size) {
+                Ok(index) => self.by_size[index].1.push_back(block),
+                Err(_) => self.add_bin(block),
+            }
+        }
     }
 
     /// A block that this stream allocated before, and that the cache has no room for. Other streams
@@ -136,6 +175,7 @@ impl Bins {
 
     /// The cached block for `wanted` whose work is likeliest to have finished.
     pub(super) fn oldest_for(&mut self, wanted: usize) -> Option<&mut OwnedBlock> {
+        self.bin_latest();
         let (Ok(first) | Err(first)) = self.find(wanted);
         let bins = self.by_size[first..].iter_mut();
         let mut bins = bins.take_while(|(size, _)| fits(*size, wanted));
@@ -191,10 +231,10 @@ impl Bins {
         self.clock += 1;
         block.returned = self.clock;
         self.stats.cached += block.size;
-        match self.find(block.size) {
-            Ok(index) => self.by_size[index].1.push_back(block),
-            Err(_) => self.add_bin(block),
+        if self.latest.is_some() {
+            self.bin_latest();
         }
+        self.latest = Some(block);
         let is_over = self.stats.cached > self.limit;
         if is_over {
             self.evict_down_to(self.limit);
@@ -214,6 +254,7 @@ impl Bins {
 
     /// Evicts every cached block.
     pub(super) fn evict_all(&mut self) {
+        self.bin_latest();
         for (_, bin) in std::mem::take(&mut self.by_size) {
             self.pending_free.extend(bin);
         }
@@ -225,6 +266,7 @@ impl Bins {
     /// Evicts the blocks that have been unused for longest, until at most `keep` bytes are cached.
     #[cold]
     fn evict_down_to(&mut self, keep: usize) {
+        self.bin_latest();
         while self.stats.cached > keep {
             let bins = self.by_size.iter_mut().map(|(_, bin)| bin);
             let oldest = bins.min_by_key(|bin| bin.front().map_or(u64::MAX, |it| it.returned));

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::ops::Range;
 use std::panic::Location;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 
 use hsa::{Agent, Allocation, Error, ErrorKind, Result};
 use smallvec::SmallVec;
@@ -13,6 +13,8 @@ use crate::order::{Access, Dependencies, Hazards, Point, Refusal, StreamId};
 use crate::queue::{Context, Deadline, SyncPoint, failure_count};
 use crate::submit::{Tracker, explain};
 use crate::sync::{Guard, Mutex, Rank};
+
+pub(super) const NO_GPU: u32 = u32::MAX;
 
 /// The kinds of memory, each with its own cache.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -60,6 +62,9 @@ pub(crate) struct Block {
     pub(super) exposed: AtomicBool,
     /// Its memory is a pool's.
     pub(crate) is_pooled: bool,
+    /// The number of the GPU whose pool it is from, while it is not exposed. That one word spares a
+    /// launch the rest of the question of fences.
+    pub(super) local_to: AtomicU32,
     pub(crate) tracker: Tracker,
     /// The address for GPUs.
     pub(crate) address: u64,
@@ -110,6 +115,7 @@ impl Block {
         OwnedBlock::new(Self {
             home,
             exposed: AtomicBool::new(false),
+            local_to: AtomicU32::new(NO_GPU),
             is_pooled: matches!(backing, Backing::Pool(_)),
             tracker: Mutex::new(Rank::Hazards, Hazards::new()),
             address,
@@ -128,6 +134,11 @@ impl Block {
     #[inline(always)]
     pub(crate) fn is_exposed(&self) -> bool {
         self.exposed.load(Ordering::Acquire)
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_local_to(&self, gpu: usize) -> bool {
+        self.local_to.load(Ordering::Acquire) == gpu as u32
     }
 
     pub(crate) fn is_owned_by<T: Any>(&self) -> bool {

@@ -7,7 +7,7 @@ use hsa::{Agent, Error, ErrorKind, MemoryPool, PoolKind, Result};
 use once_cell::sync::OnceCell;
 
 use super::bins::{Bins, MemoryStats};
-use super::block::{Backing, Block, Home, OwnedBlock, Requester, latest_unfinished};
+use super::block::{Backing, Block, Home, NO_GPU, OwnedBlock, Requester, latest_unfinished};
 use crate::queue::{Context, Deadline, Reclaim, SyncPoint};
 use crate::sync::{Mutex, Rank, may_wait};
 
@@ -34,6 +34,8 @@ pub(crate) struct Cache {
     /// Off together with caching, so that the simulator can check bounds to the byte.
     rounds: bool,
     home: Home,
+    /// What its blocks have as [`Block::local_to`].
+    local_to: u32,
     gpu: Agent,
     context: Arc<Context>,
     pool: OnceCell<MemoryPool>,
@@ -50,7 +52,12 @@ pub(crate) struct Cache {
 }
 
 impl Caches {
-    pub(crate) fn new(context: &Arc<Context>, gpu: &Agent, total_memory: usize) -> Self {
+    pub(crate) fn new(
+        context: &Arc<Context>,
+        index: usize,
+        gpu: &Agent,
+        total_memory: usize,
+    ) -> Self {
         let homes = [Home::Device, Home::Pinned, Home::FineGrained, Home::Kernarg];
         Self(homes.map(|home| {
             let (bins, pending_limit) = match (home, context.config.cache_limit) {
@@ -68,6 +75,11 @@ impl Caches {
                 bins: Mutex::new(Rank::Leaf, bins),
                 rounds: context.config.cache_limit != Some(0),
                 home,
+                local_to: if home == Home::Device {
+                    index as u32
+                } else {
+                    NO_GPU
+                },
                 gpu: gpu.clone(),
                 context: context.clone(),
                 pool: OnceCell::new(),
@@ -120,10 +132,17 @@ impl Cache {
             .checked_next_multiple_of(GRANULE)
             .filter(|_| self.rounds);
         let size = rounded.unwrap_or(size);
-        let cached = self.bins.lock().take(size, requester);
-        let mut block = cached.map_or_else(|| self.take_slowly(size, requester), Ok)?;
+        let latest = self.bins.lock().take_latest(size, requester);
+        let mut block = latest.map_or_else(|| self.take_other(size, requester), Ok)?;
         block.requester = requester;
+        *block.local_to.get_mut() = self.local_to;
         Ok(block)
+    }
+
+    #[inline(never)]
+    fn take_other(&self, size: usize, requester: Requester) -> Result<OwnedBlock> {
+        let cached = self.bins.lock().take(size, requester);
+        cached.map_or_else(|| self.take_slowly(size, requester), Ok)
     }
 
     #[cold]

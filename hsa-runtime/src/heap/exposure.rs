@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 
 use hsa::{Agent, ErrorKind};
 
-use super::block::{Block, Mapping};
+use super::block::{Block, Mapping, NO_GPU};
 use crate::order::{Access, StreamId};
 use crate::queue::Context;
 use crate::sync::Mutex;
@@ -43,6 +43,7 @@ impl Exposures {
         }
         (state.mappings).insert(Arc::as_ptr(&block.mapping).addr(), block.mapping.clone());
         context.add_exposed_memory();
+        block.local_to.store(NO_GPU, Ordering::Release);
         block.exposed.store(true, Ordering::Release);
     }
 

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::params::{Shape, Shapes};
 use super::types::Typed;
-use super::visit::{Sink, Visit};
+use super::visit::{Resolve, Sink, Visit};
 use super::{Local, raw, signature};
 use crate::memory::{DevicePtr, Slice, SliceMut, View};
 use crate::order::Access;
@@ -149,6 +149,13 @@ impl<'a> Arguments<'a> {
         self.slots
             .push((shape, Value::Bytes(start..self.bytes.len())));
         self
+    }
+}
+
+impl Resolve<Untyped> for &Arguments<'_> {
+    #[inline(always)]
+    fn resolve(&self) -> impl Visit<Untyped> {
+        *self
     }
 }
 

@@ -54,8 +54,8 @@ impl Plan {
         let state = kernel.kernarg.0.next_multiple_of(GRID_STATE_SIZE);
         kernel.kernarg.0 = state + GRID_STATE_SIZE;
         let binder: Arc<dyn Binder> = self.entry.clone();
-        let mut launch = Launch::new(kernel, Some(binder), |block| {
-            let (packet, lds) = self.encode_with_lds(block, grid, args)?;
+        let mut launch = Launch::encode(kernel, Some(binder), |block| {
+            let (packet, lds) = self.encode(block, grid, args)?;
             let groups = self.check_residency(grid, lds)?;
             block[state + GROUP_COUNT..][..4].copy_from_slice(&groups.to_le_bytes());
             Ok(packet)

@@ -158,6 +158,20 @@ impl Grid {
         }
     }
 
+    /// The same grid. A call that takes it by reference would make the compiler keep the original in
+    /// memory, on the paths that make no such call too.
+    #[inline(always)]
+    pub(crate) fn copied(&self) -> Self {
+        let copy = |&[x, y, z]: &[u64; 3]| [x, y, z];
+        Self {
+            items: copy(&self.items),
+            group_size: copy(&self.group_size),
+            whole: copy(&self.whole),
+            remainder: copy(&self.remainder),
+            ..*self
+        }
+    }
+
     #[inline]
     pub(crate) fn is_cooperative(&self) -> bool {
         self.cooperative == Some(true)

@@ -17,6 +17,9 @@ const QUEUE: usize = 56;
 const TABLE_SIZE: usize = 64;
 /// How far version 5 puts the number of axes from the block counts.
 const V5_GRID_DIMS: usize = 64;
+const V5_DYNAMIC_LDS: usize = 120;
+/// How much of version 5's block is not reserved, or only for gfx8.
+const V5_SIZE: usize = 128;
 
 /// The addresses among the hidden arguments, which depend on the hardware queue.
 #[derive(Clone, Copy)]
@@ -29,12 +32,22 @@ pub(super) struct QueueAddresses {
 
 /// Where a kernel wants which values.
 pub(super) struct HiddenLayout {
-    /// The offset of the grid's description, where that is laid out as in code object version 5.
-    geometry: Option<usize>,
-    /// The rest, as copies out of one table. Most kernels have none.
+    form: Form,
+    /// All the values, as copies out of one table.
     runs: Box<[Run]>,
     /// The offset of the address of a cooperative grid's state.
     grid_state: Option<usize>,
+}
+
+/// The ways of filling a block after its explicit arguments, cheapest first.
+#[derive(Clone, Copy)]
+enum Form {
+    /// There is nothing there.
+    Absent,
+    /// As in code object version 5, from this offset, with nothing wanted after [`V5_SIZE`].
+    V5(u32),
+    /// Zeros from this offset on, and then the runs.
+    Other(u32),
 }
 
 #[derive(PartialEq)]
@@ -81,21 +94,12 @@ impl HiddenLayout {
                 _ => runs.push(Run { from, to, len }),
             }
         }
-        let v5 = |to| {
-            let run = |from, to, len| Run { from, to, len };
-            let dims = run(GRID_DIMS, to + V5_GRID_DIMS, 2);
-            [run(BLOCK_COUNT, to, GEOMETRY_END), dims]
-        };
-        let geometry = (runs.first().map(|run| run.to)).filter(|&to| runs.starts_with(&v5(to)));
-        let runs = runs
-            .split_off(if geometry.is_some() { 2 } else { 0 })
-            .into();
         let mut arguments = kernel.hidden_args().iter();
         let grid_state =
             arguments.find(|it| it.kind() == HiddenKind::MultigridSync && it.size() == 8);
         Ok(Self {
-            geometry,
-            runs,
+            form: Form::of(kernel, &runs),
+            runs: runs.into(),
             grid_state: grid_state.map(|argument| argument.offset() as usize),
         })
     }
@@ -105,21 +109,28 @@ impl HiddenLayout {
         self.runs.iter().any(|run| run.from + run.len > PRINTF)
     }
 
-    /// Fills all but the addresses into a zeroed block. The grid has passed its checks, so its numbers fit.
+    /// Fills the block after its explicit arguments, with zeros for the addresses. The grid has passed
+    /// its checks, so its numbers fit.
     #[inline(always)]
     pub(super) fn write(&self, block: &mut [u8], grid: &Grid, lds: u32) {
-        if let Some(start) = self.geometry {
-            let block = &mut block[start..][..V5_GRID_DIMS + 2];
-            write_geometry(block, grid, V5_GRID_DIMS);
-        }
-        if !self.runs.is_empty() {
-            self.write_runs(block, *grid, lds);
+        match self.form {
+            Form::V5(start) => {
+                let block = &mut block[start as usize..start as usize + V5_SIZE];
+                block.fill(0);
+                write_geometry(block, grid, V5_GRID_DIMS);
+                put(block, V5_DYNAMIC_LDS, lds.to_le_bytes());
+            }
+            Form::Absent => {}
+            Form::Other(start) => self.write_runs(block, start as usize, &grid.copied(), lds),
         }
     }
 
-    fn write_runs(&self, block: &mut [u8], grid: Grid, lds: u32) {
+    #[cold]
+    #[inline(never)]
+    fn write_runs(&self, block: &mut [u8], start: usize, grid: &Grid, lds: u32) {
+        block[start..].fill(0);
         let mut table = [0; TABLE_SIZE];
-        write_geometry(&mut table, &grid, GRID_DIMS);
+        write_geometry(&mut table, grid, GRID_DIMS);
         put(&mut table, DYNAMIC_LDS, lds.to_le_bytes());
         self.copy_runs(block, &table, 0);
     }
@@ -146,6 +157,37 @@ impl HiddenLayout {
         for &Run { from, to, len } in &self.runs {
             let skip = first.saturating_sub(from).min(len);
             block[to + skip..to + len].copy_from_slice(&table[from + skip..from + len]);
+        }
+    }
+}
+
+impl Form {
+    fn of(kernel: &Kernel, runs: &[Run]) -> Self {
+        let explicit = kernel.args().iter().map(|it| it.offset() + it.size());
+        let explicit_end = explicit.max().unwrap_or(0);
+        let mut hidden = kernel.hidden_args().iter();
+        if hidden.len() == 0 && kernel.kernarg_size() <= explicit_end.next_multiple_of(8) {
+            return Self::Absent;
+        }
+        let start = runs.first().map_or(0, |run| run.to);
+        let run = |from, to, len| Run {
+            from,
+            to: start + to,
+            len,
+        };
+        let v5 = [
+            run(BLOCK_COUNT, 0, GEOMETRY_END),
+            run(GRID_DIMS, V5_GRID_DIMS, 2),
+            run(DYNAMIC_LDS, V5_DYNAMIC_LDS, 4),
+        ];
+        let span = start as u32..(start + V5_SIZE) as u32;
+        let is_v5 = (runs == v5 || runs == &v5[..2])
+            && (explicit_end <= span.start && span.end <= kernel.kernarg_size())
+            && hidden.all(|it| span.start <= it.offset() && it.offset() + it.size() <= span.end);
+        if is_v5 {
+            Self::V5(span.start)
+        } else {
+            Self::Other(explicit_end)
         }
     }
 }

@@ -29,7 +29,7 @@ pub use params::{
 pub(crate) use plan::{Plan, PlanId};
 pub use raw::RawArguments;
 pub use tracked::Tracked;
-pub(crate) use visit::{Sink, Visit};
+pub(crate) use visit::{Resolve, Sink, Visit};
 
 use crate::device::Device;
 

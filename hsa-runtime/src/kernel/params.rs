@@ -6,7 +6,7 @@ use bytemuck::Pod;
 use hsa::Result;
 
 use super::types::Typed;
-use super::visit::{Sink, Visit};
+use super::visit::{Resolve, Sink, Visit};
 use crate::memory::{AsSlice, AsSliceMut, DevicePtr, SharedSlice, Slice, SliceMut, View};
 use crate::order::Access;
 
@@ -36,6 +36,11 @@ pub(super) mod sealed {
         const SHAPES: Option<&'static [Shape]>;
     }
 
+    /// One argument's part of [`Resolve`](super::Resolve).
+    pub trait Pass<P> {
+        fn resolve(&self) -> impl Put<P>;
+    }
+
     pub trait Put<P> {
         fn put<'s, S: Sink<'s>>(&'s self, sink: &mut S) -> Result<(), S::Error>;
     }
@@ -46,7 +51,7 @@ pub(super) mod sealed {
 
     pub trait Writable<T>: Readable<T> {}
 }
-use sealed::{Put, Readable, Shaped, Writable};
+use sealed::{Pass, Put, Readable, Shaped, Writable};
 
 /// The type of one kernel parameter: any [`Pod`] by value, [`In`], [`Out`], [`InOut`],
 /// [`InSlice`], [`OutSlice`], [`InOutSlice`], [`DevicePtr`], [`Bool`], [`Local`] or
@@ -63,8 +68,8 @@ impl<S: Shapes> Signature for S {}
     message = "`{Self}` cannot be passed for a kernel parameter of type `{P}`",
     note = "`In<T>` takes `&buffer`, `Out<T>` and `InOut<T>` take `&mut buffer`, and a scalar takes its own type"
 )]
-pub trait Arg<P>: Put<P> {}
-impl<P, A: Put<P>> Arg<P> for A {}
+pub trait Arg<P>: Pass<P> {}
+impl<P, A: Pass<P>> Arg<P> for A {}
 
 /// Values for the signature `S`: a tuple of [`Arg`]s, [`Arguments`](crate::Arguments) or
 /// [`RawArguments`](crate::RawArguments), each by itself or in a [`Tracked`](crate::Tracked).
@@ -72,15 +77,34 @@ impl<P, A: Put<P>> Arg<P> for A {}
     message = "`{Self}` does not fit the kernel's parameters `{S}`",
     note = "pass a tuple with one value per parameter"
 )]
-pub trait Args<S>: Visit<S> {}
-impl<S, A: Visit<S>> Args<S> for A {}
+pub trait Args<S>: Resolve<S> {}
+impl<S, A: Resolve<S>> Args<S> for A {}
+
+/// Passes values as they are.
+macro_rules! by_value {
+    ($([$($generics:tt)*] $value:ty => $param:ty;)*) => {$(
+        impl<$($generics)*> Pass<$param> for $value {
+            #[inline(always)]
+            fn resolve(&self) -> impl Put<$param> {
+                *self
+            }
+        }
+    )*};
+}
+
+by_value! {
+    [T: Pod] T => T;
+    [] DevicePtr => DevicePtr;
+    [] bool => Bool;
+    [] Local => Local;
+}
 
 impl<T: Pod> Shaped for T {
     const SHAPE: Shape = Shape::Value(size_of::<T>(), Typed::of::<T>());
 }
 
 impl<T: Pod> Put<T> for T {
-    #[inline]
+    #[inline(always)]
     fn put<'s, S: Sink<'s>>(&'s self, sink: &mut S) -> Result<(), S::Error> {
         sink.value(bytemuck::bytes_of(self))
     }
@@ -91,7 +115,7 @@ impl Shaped for DevicePtr {
 }
 
 impl Put<DevicePtr> for DevicePtr {
-    #[inline]
+    #[inline(always)]
     fn put<'s, S: Sink<'s>>(&'s self, sink: &mut S) -> Result<(), S::Error> {
         sink.untracked();
         sink.value(&self.address().to_le_bytes())
@@ -108,7 +132,7 @@ impl Shaped for Bool {
 }
 
 impl Put<Bool> for bool {
-    #[inline]
+    #[inline(always)]
     fn put<'s, S: Sink<'s>>(&'s self, sink: &mut S) -> Result<(), S::Error> {
         sink.value(&[u8::from(*self)])
     }
@@ -148,6 +172,13 @@ impl<P: Shaped> Shaped for Reinterpret<P> {
     const SHAPE: Shape = P::SHAPE.reinterpreted();
 }
 
+impl<P, A: Pass<P>> Pass<Reinterpret<P>> for A {
+    #[inline(always)]
+    fn resolve(&self) -> impl Put<Reinterpret<P>> {
+        Pass::<P>::resolve(self)
+    }
+}
+
 impl<P, A: Put<P>> Put<Reinterpret<P>> for A {
     #[inline(always)]
     fn put<'s, S: Sink<'s>>(&'s self, sink: &mut S) -> Result<(), S::Error> {
@@ -166,14 +197,20 @@ macro_rules! buffer_params {
                 Shape::$shape(Typed::of::<T>().read_only(matches!(Access::$access, Access::Read)));
         }
 
-        impl<T: Pod, V: $bound<T>> Put<$param<T>> for V {
+        impl<T: Pod, V: $bound<T>> Pass<$param<T>> for V {
+            #[inline(always)]
+            fn resolve(&self) -> impl Put<$param<T>> {
+                self.view()
+            }
+        }
+
+        impl<T: Pod> Put<$param<T>> for View<'_> {
             #[inline(always)]
             fn put<'s, S: Sink<'s>>(&'s self, sink: &mut S) -> Result<(), S::Error> {
-                let view = self.view();
-                sink.uses(&view, Access::$access)?;
-                sink.value(&view.address().to_le_bytes())?;
+                sink.uses(self, Access::$access)?;
+                sink.value(&self.address().to_le_bytes())?;
                 if matches!(<$param<T>>::SHAPE, Shape::Slice(_)) {
-                    let len = view.len().checked_div(size_of::<T>()).unwrap_or(0);
+                    let len = self.len().checked_div(size_of::<T>()).unwrap_or(0);
                     sink.value(&(len as u64).to_le_bytes())?;
                 }
                 Ok(())
@@ -242,6 +279,15 @@ macro_rules! tuples {
     (@one $($param:ident $arg:ident)*) => {
         impl<$($param: Shaped),*> Shapes for ($($param,)*) {
             const SHAPES: Option<&'static [Shape]> = Some(&[$($param::SHAPE),*]);
+        }
+
+        impl<$($param, $arg: Pass<$param>),*> Resolve<($($param,)*)> for ($($arg,)*) {
+            #[inline(always)]
+            #[allow(non_snake_case, clippy::unused_unit)]
+            fn resolve(&self) -> impl Visit<($($param,)*)> {
+                let ($($arg,)*) = self;
+                ($(Pass::<$param>::resolve($arg),)*)
+            }
         }
 
         impl<$($param, $arg: Put<$param>),*> Visit<($($param,)*)> for ($($arg,)*) {

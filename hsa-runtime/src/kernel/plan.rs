@@ -37,6 +37,7 @@ pub(crate) struct Entry {
     pub(crate) needs_binding: bool,
     /// It is known to wait for its whole grid.
     pub(crate) syncs_grid: bool,
+    short_way: ShortWay,
     slots: Box<[Slot]>,
     hidden: HiddenLayout,
     max_group_size: u64,
@@ -52,6 +53,16 @@ pub(crate) struct Entry {
     scratch_limit: u64,
 }
 
+/// The groups with which a kernel may be launched the short way, in a form that is quick to test.
+#[derive(Clone, Copy, Default)]
+struct ShortWay {
+    /// Zero for a kernel that always needs more.
+    most_items: u64,
+    /// A group's size, packed, must be `required` in the bits of `required_mask`.
+    required: u64,
+    required_mask: u64,
+}
+
 /// An [`Entry`] with its sizes of LDS and stack.
 #[derive(Clone)]
 pub(crate) struct Plan {
@@ -60,6 +71,8 @@ pub(crate) struct Plan {
     lds: u32,
     /// Per work-item.
     scratch: u32,
+    /// The most device memory that ROCr may need as its scratch.
+    scratch_bytes: u64,
 }
 
 /// Equal for two plans that launch the same kernel in the same way. It keeps no code loaded.
@@ -115,7 +128,8 @@ impl Plan {
         let (stack, queues) = (config.stack_size, config.queues as u64);
         device.queues().name_kernel(object, name.clone());
         let needs_services = image.attachment.needs(metadata);
-        let entry = Entry {
+        let mut entry = Entry {
+            short_way: ShortWay::default(),
             needs_services,
             syncs_grid: image.syncs_grid(metadata),
             needs_binding: needs_services || hidden.depends_on_queue(),
@@ -141,10 +155,12 @@ impl Plan {
             object,
             hidden,
         };
+        entry.short_way = ShortWay::of(&entry);
         let plan = Self {
             entry: Arc::new(entry),
             lds: 0,
             scratch: 0,
+            scratch_bytes: 0,
         };
         plan.with_lds(0)?.with_stack(stack)
     }
@@ -179,7 +195,12 @@ impl Plan {
                 .remedy("use a smaller stack or private arrays"));
         }
         let scratch = need as u32;
-        Ok(Self { scratch, ..self })
+        let scratch_bytes = (need as u64 * self.entry.resident_items).min(self.entry.scratch_limit);
+        Ok(Self {
+            scratch,
+            scratch_bytes,
+            ..self
+        })
     }
 
     pub(crate) fn id(&self) -> PlanId {
@@ -189,11 +210,30 @@ impl Plan {
     /// The most device memory that ROCr may need as this kernel's scratch.
     #[inline]
     pub(crate) fn scratch_bytes(&self) -> u64 {
-        (u64::from(self.scratch) * self.entry.resident_items).min(self.entry.scratch_limit)
+        self.scratch_bytes
+    }
+
+    /// Whether a launch would pass [`check`](Self::check), is not empty, and needs nothing special. A
+    /// few of those get a no all the same.
+    #[inline(always)]
+    pub(crate) fn is_plain<P>(&self, device: &Device, grid: &Grid, args: &impl Visit<P>) -> bool {
+        let (entry, [x, y, z]) = (&*self.entry, grid.group_size);
+        let short_way = &entry.short_way;
+        let has_items = |axis: usize| grid.items[axis].wrapping_sub(1) < entry.max_groups[axis];
+        let [left_x, left_y, left_z] = grid.remainder;
+        entry.device == *device
+            && (x.wrapping_sub(1) | y.wrapping_sub(1) | z.wrapping_sub(1)) < 1 << 15
+            && x * y * z <= short_way.most_items
+            && pack(grid.group_size) & short_way.required_mask == short_way.required
+            && (has_items(0) && (grid.items[1] == 1 || has_items(1)))
+            && (grid.items[2] == 1 || has_items(2))
+            && (left_x | left_y | left_z == 0 || !entry.uniform_groups)
+            && (grid.lds == 0 || grid.lds <= (entry.max_lds - self.lds) as usize)
+            && !grid.is_cooperative()
+            && args.check(&entry.metadata).is_ok()
     }
 
     /// Checks everything about a launch that its types do not.
-    #[inline(always)]
     pub(crate) fn check<P>(
         &self,
         device: &Device,
@@ -215,28 +255,50 @@ impl Plan {
     }
 
     /// Fills an argument block for a launch that has passed [`check`](Self::check), and returns its
-    /// packet, which still lacks the block's address.
-    #[inline(always)]
+    /// packet, which still lacks the block's address, with the LDS that a group needs.
     pub(crate) fn encode<P>(
         &self,
         block: &mut [u8],
         grid: &Grid,
         args: &impl Visit<P>,
-    ) -> Result<Dispatch> {
-        (self.encode_with_lds(block, grid, args)).map(|(packet, _)| packet)
+    ) -> Result<(Dispatch, u32)> {
+        // SAFETY: it checks every access.
+        unsafe { self.encode_with::<P, true>(block, grid, args) }
     }
 
-    /// Like [`encode`](Self::encode), and also gives the LDS that a group then needs.
+    /// Like [`encode`](Self::encode), but it trusts that the arguments fit.
+    ///
+    /// # Safety
+    ///
+    /// `P` is the signature that the plan was made for, the launch [is plain](Self::is_plain), and
+    /// the block has the entry's size.
     #[inline(always)]
-    pub(super) fn encode_with_lds<P>(
+    pub(crate) unsafe fn encode_unchecked<P>(
+        &self,
+        block: &mut [u8],
+        grid: &Grid,
+        args: &impl Visit<P>,
+    ) -> Option<Dispatch> {
+        // SAFETY: the caller makes the same promise.
+        Some(
+            unsafe { self.encode_with::<P, false>(block, grid, args) }
+                .ok()?
+                .0,
+        )
+    }
+
+    /// # Safety
+    ///
+    /// Unless `CHECKED`, as for [`encode_unchecked`](Self::encode_unchecked).
+    #[inline(always)]
+    unsafe fn encode_with<P, const CHECKED: bool>(
         &self,
         block: &mut [u8],
         grid: &Grid,
         args: &impl Visit<P>,
     ) -> Result<(Dispatch, u32)> {
         let entry = &*self.entry;
-        block.fill(0);
-        let mut writer = Writer {
+        let mut writer = Writer::<CHECKED> {
             block,
             entry,
             slots: &entry.slots,
@@ -246,14 +308,39 @@ impl Plan {
         args.visit(&mut writer)?;
         let Writer { block, lds, .. } = writer;
         entry.hidden.write(block, grid, lds - entry.static_lds);
+        let ([x, y, z], [size_x, size_y, size_z]) = (grid.items, grid.group_size);
         let packet = Dispatch::new(entry.object)
-            .grid_items(grid.items.map(|items| items as u32))
-            .group_size(grid.group_size.map(|size| size as u16))
+            .grid_items([x as u32, y as u32, z as u32])
+            .group_size([size_x as u16, size_y as u16, size_z as u16])
             .dimensions(grid.dimensions)
             .lds(lds)
             .scratch(self.scratch);
         Ok((packet, lds))
     }
+}
+
+impl ShortWay {
+    fn of(entry: &Entry) -> Self {
+        let limits = entry
+            .max_group_dims
+            .into_iter()
+            .chain([entry.max_group_size]);
+        let required = entry.required_group_size;
+        // A size that does not pack is one that no group can have.
+        let packs = required.is_none_or(|size| size.iter().all(|&it| it <= u16::MAX.into()));
+        let is_possible =
+            packs && entry.kernarg.1 == KERNARG_ALIGN && !entry.needs_binding && !entry.syncs_grid;
+        Self {
+            most_items: limits.min().filter(|_| is_possible).unwrap_or(0),
+            required: required.map_or(0, pack),
+            required_mask: required.map_or(0, |_| u64::MAX),
+        }
+    }
+}
+
+#[inline(always)]
+fn pack([x, y, z]: [u64; 3]) -> u64 {
+    x | y << 16 | z << 32
 }
 
 impl Binder for Entry {
@@ -282,9 +369,7 @@ impl Binder for Entry {
 const SEE_INSPECT: &str = "`hsa inspect` lists each kernel's arguments and limits";
 
 impl Entry {
-    #[inline(always)]
     fn check_grid(&self, grid: &Grid) -> Result<()> {
-        // Single numbers stay in registers, where arrays that an error may quote would not.
         let ([x, y, z], [most_x, most_y, most_z]) = (grid.group_size, self.max_group_dims);
         let fits = |size: u64, most| size.wrapping_sub(1) < most;
         if !(fits(x, most_x) && fits(y, most_y) && fits(z, most_z))
@@ -354,6 +439,12 @@ impl Entry {
         .remedy("round up with `Grid::covering`")
     }
 
+    /// Says which launch an error is about.
+    #[cold]
+    pub(crate) fn refused(&self, error: Error) -> Error {
+        (error.context(format_args!("launch kernel `{}`", self.name))).with_kernel(&self.name)
+    }
+
     #[cold]
     fn not_cooperative(&self) -> Error {
         self.misuse("it waits for its whole grid, which an ordinary launch would never let happen")
@@ -369,12 +460,14 @@ impl Entry {
     #[cold]
     pub(super) fn misuse(&self, reason: impl fmt::Display) -> Error {
         let operation = format!("launch kernel `{}`", self.name);
-        Error::new(ErrorKind::InvalidArgument, operation, reason).on(self.device.agent())
+        let error = Error::new(ErrorKind::InvalidArgument, operation, reason);
+        error.on(self.device.agent()).with_kernel(&self.name)
     }
 }
 
-/// Places explicit arguments. Their sizes have been checked against the slots.
-struct Writer<'a> {
+/// Places explicit arguments, whose sizes have been checked against the slots. Unless `CHECKED` it
+/// relies on that for safety, so only [`Plan::encode_with`] makes one.
+struct Writer<'a, const CHECKED: bool> {
     block: &'a mut [u8],
     entry: &'a Entry,
     slots: &'a [Slot],
@@ -382,13 +475,23 @@ struct Writer<'a> {
     lds: u32,
 }
 
-impl Sink<'_> for Writer<'_> {
+impl<const CHECKED: bool> Sink<'_> for Writer<'_, CHECKED> {
     type Error = Error;
 
-    #[inline]
+    #[inline(always)]
     fn value(&mut self, bytes: &[u8]) -> Result<()> {
-        let offset = self.slots[self.next].offset as usize;
-        self.block[offset..offset + bytes.len()].copy_from_slice(bytes);
+        let place = if CHECKED || cfg!(debug_assertions) {
+            let offset = self.slots[self.next].offset as usize;
+            &mut self.block[offset..offset + bytes.len()]
+        } else {
+            // SAFETY: each value has a slot of its size, and `hsa_object` guarantees that the slots
+            // lie inside the block.
+            unsafe {
+                let offset = self.slots.get_unchecked(self.next).offset as usize;
+                self.block.get_unchecked_mut(offset..offset + bytes.len())
+            }
+        };
+        place.copy_from_slice(bytes);
         self.next += 1;
         Ok(())
     }
@@ -400,6 +503,7 @@ impl Sink<'_> for Writer<'_> {
         self.value(&(start as u32).to_le_bytes())
     }
 
+    #[inline(always)]
     fn packed(&mut self, bytes: &[u8]) {
         self.block[..bytes.len()].copy_from_slice(bytes);
     }

@@ -6,7 +6,7 @@ use hsa::Result;
 use hsa_object::Arg;
 
 use super::params::Shape;
-use super::visit::{Sink, Visit};
+use super::visit::{Resolve, Sink, Visit};
 use super::{Arguments, Kernel, Untyped, signature};
 
 /// Borrowed bytes for all the arguments of an [`Untyped`] kernel, from [`Arguments::packed_ref`],
@@ -102,7 +102,14 @@ fn check_sizes(
     signature::fit(kernel, sizes.map(|size| Shape::Raw(size as usize)), drop)
 }
 
-impl Visit<Untyped> for RawArguments<'_> {
+impl Resolve<Untyped> for RawArguments<'_> {
+    #[inline(always)]
+    fn resolve(&self) -> impl Visit<Untyped> {
+        self
+    }
+}
+
+impl Visit<Untyped> for &RawArguments<'_> {
     #[inline]
     fn check(&self, kernel: &hsa_object::Kernel) -> Result<(), String> {
         match self.form {

@@ -6,7 +6,7 @@ use bytemuck::Pod;
 use hsa::Result;
 use smallvec::SmallVec;
 
-use super::visit::{Sink, Visit};
+use super::visit::{Resolve, Sink, Visit};
 use crate::memory::{Slice, SliceMut, View};
 use crate::order::Access;
 
@@ -70,7 +70,22 @@ impl<'a, A> Tracked<'a, A> {
     }
 }
 
-impl<P, A: Visit<P>> Visit<P> for Tracked<'_, A> {
+impl<P, A: Resolve<P>> Resolve<P> for Tracked<'_, A> {
+    #[inline(always)]
+    fn resolve(&self) -> impl Visit<P> {
+        Resolved {
+            arguments: self.arguments.resolve(),
+            views: &self.views,
+        }
+    }
+}
+
+struct Resolved<'a, V> {
+    arguments: V,
+    views: &'a [(View<'a>, Access)],
+}
+
+impl<P, V: Visit<P>> Visit<P> for Resolved<'_, V> {
     #[inline]
     fn check(&self, kernel: &hsa_object::Kernel) -> Result<(), String> {
         self.arguments.check(kernel)
@@ -79,7 +94,7 @@ impl<P, A: Visit<P>> Visit<P> for Tracked<'_, A> {
     #[inline(always)]
     fn visit<'s, S: Sink<'s>>(&'s self, sink: &mut S) -> Result<(), S::Error> {
         self.arguments.visit(sink)?;
-        for (view, access) in &self.views {
+        for (view, access) in self.views {
             sink.uses(view, *access)?;
         }
         Ok(())

@@ -37,7 +37,14 @@ pub trait Sink<'a> {
     fn untracked(&mut self) {}
 }
 
-/// Arguments for the signature `P`.
+/// What a user passes for the signature `P`.
+pub trait Resolve<P> {
+    /// Asks each of a user's own types for its slice, once. It could give another at each call, and
+    /// the passes over a launch's arguments must agree.
+    fn resolve(&self) -> impl Visit<P>;
+}
+
+/// Arguments for the signature `P`, which are the same at every visit and run no user's code.
 pub trait Visit<P> {
     /// Says how they differ from the kernel's parameters, where their type does not settle it.
     #[inline]

@@ -8,7 +8,7 @@ use hsa::{Error, ErrorKind, Result};
 use super::annotate;
 use crate::device::Device;
 use crate::heap::{Backing, Block, Home, OwnedBlock, Requester};
-use crate::order::{Access, Locality};
+use crate::order::{Access, Footprint, Locality};
 use crate::queue::Owner;
 use crate::submit::Use;
 use crate::sync::into_last;
@@ -33,6 +33,8 @@ pub(crate) struct Lease {
 #[derive(Clone)]
 pub struct View<'a> {
     pub(crate) lease: &'a Lease,
+    /// The lease's, read once so that a launch can keep it in a register.
+    block: Option<&'a Block>,
     pub(crate) range: Range<usize>,
 }
 
@@ -168,6 +170,18 @@ impl Lease {
         View::new(self, 0).grant(device)
     }
 
+    #[cold]
+    #[inline(never)]
+    fn reach_from(&self, device: &Device, access: Access) -> Result<Footprint> {
+        let (view, mut footprint) = (View::new(self, 0), Footprint::empty());
+        let locality = view.locality(device);
+        if locality != Locality::Local {
+            view.grant(device)?;
+            footprint.add(locality, access);
+        }
+        Ok(footprint)
+    }
+
     /// Waits for all work on it. Fails if failed work wrote it.
     pub(crate) fn synchronize(&self) -> Result<()> {
         let context = self.device.context();
@@ -262,6 +276,7 @@ impl<'a> View<'a> {
     pub(crate) fn new(lease: &'a Lease, size: usize) -> Self {
         Self {
             lease,
+            block: lease.block(),
             range: 0..size,
         }
     }
@@ -280,8 +295,8 @@ impl<'a> View<'a> {
     #[inline]
     pub(crate) fn part(&self, part: Range<usize>) -> Self {
         Self {
-            lease: self.lease,
             range: self.range.start + part.start..self.range.start + part.end,
+            ..*self
         }
     }
 
@@ -308,6 +323,20 @@ impl<'a> View<'a> {
         })
     }
 
+    /// Lets `device`, whose index is `gpu`, reach it, and says which fences an access from there needs.
+    #[inline(always)]
+    pub(crate) fn reach_from(
+        &self,
+        device: &Device,
+        gpu: usize,
+        access: Access,
+    ) -> Result<Footprint> {
+        match self.block {
+            Some(block) if !block.is_local_to(gpu) => self.lease.reach_from(device, access),
+            _ => Ok(Footprint::empty()),
+        }
+    }
+
     /// Where it lies, as `device` sees it.
     #[inline(always)]
     pub(crate) fn locality(&self, device: &Device) -> Locality {
@@ -325,15 +354,10 @@ impl<'a> View<'a> {
     /// An operation's use of it, unless it is empty.
     #[inline(always)]
     pub(crate) fn used(&self, access: Access) -> Option<Use<'a>> {
-        let block = self.lease.block().filter(|_| !self.range.is_empty())?;
-        Some(Use::new(&block.tracker, self.range.clone(), access))
-    }
-
-    /// Like [`used`](Self::used), where the caller has left out empty views.
-    #[inline(always)]
-    pub(crate) fn use_as(&self, access: Access) -> Result<Use<'a>> {
-        let empty = || Error::new(ErrorKind::InvalidArgument, "use a buffer", "it is empty");
-        self.used(access).ok_or_else(empty)
+        if self.range.start == self.range.end {
+            return None;
+        }
+        Some(Use::new(&self.block?.tracker, self.range.clone(), access))
     }
 
     /// Whether the two share a byte.
@@ -362,6 +386,7 @@ impl OwnedView {
     pub(crate) fn view(&self) -> View<'_> {
         View {
             lease: &self.lease,
+            block: self.lease.block(),
             range: self.range.clone(),
         }
     }

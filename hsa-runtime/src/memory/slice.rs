@@ -7,7 +7,7 @@ use std::ops::{Bound, RangeBounds};
 use bytemuck::Pod;
 use hsa::{Error, ErrorKind, Result};
 
-use super::{DevicePtr, Ptr, View};
+use super::{DevicePtr, Lease, Ptr, View};
 
 /// Elements of a [`Buffer`](crate::Buffer) or [`HostBuffer`](crate::HostBuffer) that work may read.
 ///
@@ -49,6 +49,7 @@ impl<'a, T: Pod> Slice<'a, T> {
     }
 
     /// Part of it. A range that does not lie inside is an error.
+    #[inline]
     pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<Slice<'a, T>> {
         let start = match range.start_bound() {
             Bound::Included(&start) => Some(start),
@@ -65,12 +66,7 @@ impl<'a, T: Pod> Slice<'a, T> {
                 let bytes = start * size_of::<T>()..end * size_of::<T>();
                 Ok(Self::new(self.view.part(bytes), end - start))
             }
-            _ => {
-                let [start, end] = [start, end].map(|bound| bound.unwrap_or(usize::MAX));
-                let operation = format!("take elements {start}..{end} of a buffer");
-                let error = self.misuse(operation, format_args!("it has {}", self.len));
-                Err(error.remedy("keep the range inside the buffer"))
-            }
+            _ => Err(out_of_range(self.view.lease, [start, end], self.len)),
         }
     }
 
@@ -107,6 +103,18 @@ impl<'a, T: Pod> Slice<'a, T> {
     }
 }
 
+#[cold]
+fn out_of_range(lease: &Lease, bounds: [Option<usize>; 2], len: usize) -> Error {
+    let [start, end] = bounds.map(|bound| bound.unwrap_or(usize::MAX));
+    let operation = format!("take elements {start}..{end} of a buffer");
+    let error = Error::new(
+        ErrorKind::InvalidArgument,
+        operation,
+        format_args!("it has {len}"),
+    );
+    (error.on(lease.device.agent())).remedy("keep the range inside the buffer")
+}
+
 impl<'a, T: Pod> SliceMut<'a, T> {
     /// The number of elements.
     pub fn len(&self) -> usize {
@@ -119,16 +127,19 @@ impl<'a, T: Pod> SliceMut<'a, T> {
     }
 
     /// Part of it, to read.
+    #[inline]
     pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<Slice<'_, T>> {
         self.0.slice(range)
     }
 
     /// Part of it, to read and write.
+    #[inline]
     pub fn slice_mut(&mut self, range: impl RangeBounds<usize>) -> Result<SliceMut<'_, T>> {
         self.0.slice(range).map(SliceMut)
     }
 
     /// The elements before `index`, and the rest.
+    #[inline]
     pub fn split_at(self, index: usize) -> Result<(Self, Self)> {
         Ok((Self(self.0.slice(..index)?), Self(self.0.slice(index..)?)))
     }

@@ -219,6 +219,6 @@ unsafe fn run(device: &Device, kernels: &[Plan]) -> Result<()> {
 unsafe fn launch(stream: &Stream, kernels: &[Plan]) -> Result<()> {
     kernels.iter().try_for_each(|kernel| {
         // SAFETY: the caller answers for it.
-        unsafe { stream.launch_plan::<()>(kernel, Grid::exact(1, 1), &(), Location::caller()) }
+        unsafe { stream.launch_plan::<()>(kernel, &Grid::exact(1, 1), (), Location::caller()) }
     })
 }

@@ -16,4 +16,4 @@ pub(crate) use failure::{Failures, finished_before};
 pub use hazards::Access;
 pub(crate) use hazards::{Hazards, Refusal};
 pub(crate) use point::{Dependencies, Dependency, Need, Point, StreamId};
-pub(crate) use visibility::{Footprint, Locality, Visibility};
+pub(crate) use visibility::{Footprint, Locality, NO_EPOCH, Visibility};

@@ -50,7 +50,7 @@ pub(crate) struct Dependency<P> {
     pub(crate) need: Need,
 }
 
-pub(crate) type Dependencies<P> = SmallVec<[Dependency<P>; 2]>;
+pub(crate) type Dependencies<P> = SmallVec<[Dependency<P>; 3]>;
 
 impl<P: Point> Dependency<P> {
     #[inline]

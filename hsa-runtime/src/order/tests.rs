@@ -115,6 +115,7 @@ fn check_against_model(steps: Vec<Step>) {
             }
             Step::Submit(stream, range, access) => {
                 let (id, mut given) = (stream_id(stream), Dependencies::new());
+                let was_clear = hazards.is_clear(id, access, failures);
                 let outcome = hazards.check(id, range.clone(), access, failures, &mut given);
                 let inputs = last_writers[range.clone()].iter().flatten();
                 let inputs = inputs.filter(|_| access != Access::Overwrite);
@@ -156,7 +157,11 @@ fn check_against_model(steps: Vec<Step>) {
 
                 world.submitted[stream].update(|value| value + 1);
                 let point = TestPoint(&world, stream, world.submitted[stream].get());
-                hazards.commit(id, range.clone(), access, point);
+                match accepted.len() % 3 {
+                    0 => hazards.commit(id, range.clone(), access, point),
+                    1 if was_clear => hazards.commit_clear(id, range.clone(), access, point),
+                    _ => hazards.commit_and_prune(id, range.clone(), access, point),
+                }
                 if access != Access::Read {
                     last_writers[range.clone()].fill(Some(accepted.len()));
                 }
@@ -184,7 +189,7 @@ proptest! {
     #![proptest_config(Config {
         rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,
-        ..Config::with_cases(400)
+        ..Config::with_cases(2000)
     })]
 
     #[test]

@@ -25,79 +25,85 @@ pub(crate) enum Locality {
     SharedDevice,
 }
 
-/// What an operation does to memory outside its GPU's own.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Footprint {
-    /// It touches memory that may have changed without the epoch changing.
-    pub(crate) must_acquire: bool,
-    /// It writes memory that others read past this GPU's cache.
-    pub(crate) must_release: bool,
-    /// Another cache may hold an old copy of what it writes.
-    pub(crate) is_external: bool,
-    /// It writes host memory, which the host is likely to wait for.
-    pub(crate) writes_host: bool,
+bitflags::bitflags! {
+    /// What an operation does to memory outside its GPU's own.
+    #[derive(Clone, Copy, Debug, Default, PartialEq)]
+    pub(crate) struct Footprint: u8 {
+        /// It touches memory that may have changed without the epoch changing.
+        const ACQUIRES = 1;
+        /// It writes memory that others read past this GPU's cache.
+        const RELEASES = 2;
+        /// Another cache may hold an old copy of what it writes.
+        const EXTERNAL = 4;
+        /// It writes host memory, which the host is likely to wait for.
+        const WRITES_HOST = 8;
+        /// A kernel that is given addresses about which nothing is known.
+        const UNTRACKED = Self::ACQUIRES.bits() | Self::RELEASES.bits() | Self::EXTERNAL.bits();
+    }
 }
 
 impl Footprint {
-    /// A kernel that is given addresses about which nothing is known.
-    pub(crate) const UNTRACKED: Self = Self {
-        must_acquire: true,
-        must_release: true,
-        is_external: true,
-        writes_host: false,
-    };
-
     #[inline(always)]
     pub(crate) fn add(&mut self, locality: Locality, access: Access) {
         use Locality::*;
-        let writes = access != Access::Read && locality != Local;
-        self.must_acquire |= matches!(locality, SharedHost | SharedDevice);
-        self.must_release |= writes;
-        self.is_external |= writes;
-        self.writes_host |= writes && matches!(locality, Pinned | SharedHost);
-    }
-
-    #[inline]
-    pub(crate) fn join(&mut self, other: Self) {
-        self.must_acquire |= other.must_acquire;
-        self.must_release |= other.must_release;
-        self.is_external |= other.is_external;
-        self.writes_host |= other.writes_host;
+        if matches!(locality, SharedHost | SharedDevice) {
+            *self |= Self::ACQUIRES;
+        }
+        if access != Access::Read && locality != Local {
+            *self |= Self::RELEASES | Self::EXTERNAL;
+            if matches!(locality, Pinned | SharedHost) {
+                *self |= Self::WRITES_HOST;
+            }
+        }
     }
 }
 
 /// What one hardware queue has acquired, and what it has written externally.
-#[derive(Default)]
 pub(crate) struct Visibility {
-    /// The epoch at its last acquire at system scope, unless it needs a new one in any case.
-    acquired: Option<u64>,
+    /// The epoch at its last acquire at system scope.
+    acquired: u64,
     /// Its last packet that is an external write, or that waited for one.
     last_external: u64,
 }
 
+/// An epoch that never comes, for a queue that must acquire in any case.
+pub(crate) const NO_EPOCH: u64 = u64::MAX;
+
+impl Default for Visibility {
+    fn default() -> Self {
+        Self {
+            acquired: NO_EPOCH,
+            last_external: 0,
+        }
+    }
+}
+
 impl Visibility {
+    /// Whether there has been no external write since its last acquire.
+    #[inline(always)]
+    pub(crate) fn is_current(&self, epoch: u64) -> bool {
+        self.acquired == epoch
+    }
+
     /// Whether the kernel with this value must acquire at system scope.
     #[inline(always)]
     pub(crate) fn acquires(&mut self, value: u64, footprint: Footprint, epoch: u64) -> bool {
-        if footprint.is_external {
+        if footprint.contains(Footprint::EXTERNAL) {
             self.last_external = value;
         }
-        let is_stale = self.acquired != Some(epoch);
-        if is_stale {
-            self.acquired = Some(epoch);
-        }
-        is_stale | footprint.must_acquire
+        let is_stale = std::mem::replace(&mut self.acquired, epoch) != epoch;
+        is_stale | footprint.contains(Footprint::ACQUIRES)
     }
 
     /// Notes that the packet with this value waits for an external write.
     pub(crate) fn waits_for_external(&mut self, value: u64) {
-        self.acquired = None;
+        self.acquired = NO_EPOCH;
         self.last_external = value;
     }
 
     /// Makes the next kernel acquire at system scope.
     pub(crate) fn forget_acquire(&mut self) {
-        self.acquired = None;
+        self.acquired = NO_EPOCH;
     }
 
     /// Whether work after the packet `completed` may include an external write.

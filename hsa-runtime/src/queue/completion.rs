@@ -7,12 +7,11 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use hsa::Result;
-use parking_lot::Condvar;
 
 use super::backlog::Revisit;
 use super::context::Context;
 use super::timeline::Timeline;
-use crate::sync::{Mutex, spawn};
+use crate::sync::{Condvar, Mutex, spawn};
 
 /// How often it looks at the devices, while any has something that nobody else may look for:
 /// output, traced work, memory to free, or more busy streams than queues.

@@ -5,13 +5,13 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use hsa::{Error, ErrorKind, Result, Runtime, Sanitizer};
-use parking_lot::Condvar;
 
 use super::completion::Completion;
 use super::pool::QueuePool;
 use super::timeline::SyncPoint;
+use crate::order::Footprint;
 use crate::settings::Config;
-use crate::sync::{Mutex, Workers, may_wait};
+use crate::sync::{Condvar, Mutex, Workers, may_wait};
 
 /// How long a call waits for a fatal failure to be explained, which may run a user's sink.
 const EXPLANATION_LIMIT: Duration = Duration::from_secs(2);
@@ -71,7 +71,7 @@ impl Context {
             pools: Mutex::default(),
             fatal: Mutex::default(),
             plain_fatal: OnceLock::new(),
-            explained: Condvar::new(),
+            explained: Condvar::default(),
             times_copies: AtomicBool::new(false),
         });
         let this = Arc::downgrade(&context);
@@ -179,11 +179,14 @@ impl Context {
         self.epoch.fetch_add(1, Ordering::Relaxed);
     }
 
-    /// Whether some memory may be written at any time by somebody whom we do not track, and read
-    /// by any kernel through an address that we do not see.
+    /// What every user's kernel needs while some memory is exposed: somebody whom we do not track may
+    /// write that at any time, and any kernel may read it through an address that we do not see.
     #[inline(always)]
-    pub(crate) fn has_exposed_memory(&self) -> bool {
-        self.exposed.load(Ordering::Relaxed) != 0
+    pub(crate) fn exposure_fences(&self) -> Footprint {
+        match self.exposed.load(Ordering::Relaxed) {
+            0 => Footprint::empty(),
+            _ => Footprint::ACQUIRES,
+        }
     }
 
     pub(crate) fn add_exposed_memory(&self) {

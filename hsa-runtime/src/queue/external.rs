@@ -14,6 +14,7 @@ use hsa::{Error, Result, Signal};
 
 use super::context::Context;
 use super::fence::Fence;
+use super::ring::Awaited;
 use super::timeline::SyncPoint;
 use crate::order::Dependency;
 use crate::sync::Mutex;
@@ -55,7 +56,7 @@ struct State {
 /// One operation that takes a signal to 0, or waits for one, or does the one and then the other.
 pub(crate) struct Handover {
     signal: Option<ExternalSignal>,
-    pub(super) wait: Option<ExternalSignal>,
+    wait: Option<ExternalSignal>,
     /// The other side is already ordered after this operation of ours.
     follows: Option<SyncPoint>,
     /// Nothing else comes before it, so the other side needs no signal.
@@ -184,6 +185,16 @@ impl Handover {
     /// The signal that it takes to 0.
     pub(super) fn signal(&self) -> Option<&ExternalSignal> {
         self.signal.as_ref().filter(|_| !self.is_chained())
+    }
+
+    /// The signal that it waits for, as a barrier's.
+    pub(super) fn awaited(&self) -> Option<Awaited> {
+        self.wait.as_ref().map(|external| Awaited {
+            fence: external.fence.clone(),
+            is_external: true,
+            can_fail: true,
+            is_blocking: true,
+        })
     }
 
     /// Fails if the signal that it waits for will never come.

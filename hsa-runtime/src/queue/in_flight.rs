@@ -29,8 +29,12 @@ impl<T: Send + Sync + 'static> Release for T {
 }
 
 #[derive(Default)]
+#[repr(C)]
 pub(super) struct InFlight {
-    /// Each with the last operation that needs it.
+    /// The owner that was held last, with the last operation that needs it. It is kept apart so that
+    /// the next launch finds it at once.
+    latest: Option<(u64, Owner)>,
+    /// The others.
     owners: Vec<(u64, Owner)>,
     bindings: VecDeque<(u64, Binding)>,
     bindings_with_output: usize,
@@ -43,29 +47,37 @@ impl InFlight {
     #[inline(always)]
     pub(super) fn try_hold(&mut self, owner: &Owner) -> Option<&mut u64> {
         // Counting a reference for each launch would make threads that share a module contend.
-        let is_owner = |(_, held): &(u64, Owner)| Arc::ptr_eq(held, owner);
-        if self.owners.last().is_some_and(is_owner) {
-            return self.owners.last_mut().map(|(until, _)| until);
+        if (self.latest.as_ref()).is_some_and(|(_, held)| Arc::ptr_eq(held, owner)) {
+            return self.latest.as_mut().map(|(until, _)| until);
         }
-        (self.owners.len() < MANY_OWNERS).then(|| self.hold(owner))
+        (!self.has_many_owners()).then(|| self.hold(owner))
+    }
+
+    #[inline]
+    pub(super) fn has_many_owners(&self) -> bool {
+        self.owners.len() >= MANY_OWNERS
     }
 
     /// Keeps `owner` alive until the operation whose value the caller stores in the result.
     #[inline(never)]
     pub(super) fn hold(&mut self, owner: &Owner) -> &mut u64 {
-        let mut recent = (0..self.owners.len()).rev().take(RECENT_OWNERS);
-        let found = recent.find(|&index| Arc::ptr_eq(&self.owners[index].1, owner));
-        let index = found.unwrap_or_else(|| {
-            self.owners.push((0, owner.clone()));
-            self.owners.len() - 1
+        let is_it = |(_, held): &(u64, Owner)| Arc::ptr_eq(held, owner);
+        let found = self.latest.take_if(|latest| is_it(latest)).or_else(|| {
+            let mut recent = (0..self.owners.len()).rev().take(RECENT_OWNERS);
+            let index = recent.find(|&index| is_it(&self.owners[index]))?;
+            Some(self.owners.swap_remove(index))
         });
-        &mut self.owners[index].0
+        self.owners.extend(self.latest.take());
+        &mut self
+            .latest
+            .insert(found.unwrap_or_else(|| (0, owner.clone())))
+            .0
     }
 
     /// Lets go of an owner that was added for an operation which was then not submitted.
     #[cold]
     pub(super) fn forget_unused(&mut self) {
-        self.owners.pop_if(|(until, _)| *until == 0);
+        self.latest.take_if(|(until, _)| *until == 0);
     }
 
     /// Whether it is time for a checkpoint, so that a queue nobody waits for still lets go.
@@ -76,7 +88,7 @@ impl InFlight {
 
     /// The last operation that keeps `owner` alive.
     pub(super) fn last_use_of(&self, owner: &Owner) -> Option<u64> {
-        let uses = self.owners.iter();
+        let uses = self.owners.iter().chain(&self.latest);
         let uses = uses.filter(|(_, held)| Arc::ptr_eq(held, owner));
         uses.map(|(until, _)| *until).max()
     }
@@ -123,7 +135,9 @@ impl InFlight {
     /// Lets go of the owners that no work after `completed` needs. Destructors can run a user's
     /// code, so they are left to `workers`.
     pub(super) fn release(&mut self, completed: u64, workers: &Workers) {
-        for (_, owner) in self.owners.extract_if(.., |(until, _)| *until <= completed) {
+        let is_done = |(until, _): &mut (u64, Owner)| *until <= completed;
+        let latest = self.latest.take_if(is_done);
+        for (_, owner) in self.owners.extract_if(.., is_done).chain(latest) {
             if let Some(destructor) = owner.release() {
                 workers.post(destructor);
             }

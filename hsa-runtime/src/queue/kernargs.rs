@@ -17,12 +17,12 @@ pub(crate) const MAX_KERNARG_SIZE: usize = CHUNK_SIZE / 2;
 
 /// Waves read their arguments at any time, so a chunk is reused only after a checkpoint behind its
 /// last kernel. That costs one packet for each chunk, and nothing for each launch.
+#[repr(C)] // What a launch touches comes first.
 pub(super) struct KernargRing {
-    /// The first free address, and the end of its chunk.
+    /// The first free address, which suits [`KERNARG_ALIGN`], and the end of its chunk.
     next: u64,
     end: u64,
-    /// The low bits that every block's address lacks, whatever its kernel asks for.
-    align_mask: u64,
+    is_in_vram: bool,
     chunk: usize,
     /// For each chunk, the last packet that uses it.
     used_until: [u64; CHUNKS],
@@ -34,14 +34,15 @@ impl KernargRing {
     pub(super) fn new(agent: &Agent, in_vram: Option<bool>) -> Result<Self> {
         let (cpu, vram) = (agent.nearest_cpu()?, agent.pool(PoolKind::Coarse)?);
         let in_vram = in_vram.unwrap_or(agent.chip().prefers_kernargs_in_vram());
-        let (memory, align_mask) = if in_vram && vram.is_reachable_from(&cpu)? {
-            (vram.allocate_kernargs(CHUNKS * CHUNK_SIZE)?, VRAM_ALIGN - 1)
+        let is_in_vram = in_vram && vram.is_reachable_from(&cpu)?;
+        let memory = if is_in_vram {
+            vram.allocate_kernargs(CHUNKS * CHUNK_SIZE)?
         } else {
             let pool = cpu.pool(PoolKind::Kernarg)?;
-            (pool.allocate_for(CHUNKS * CHUNK_SIZE, &[agent])?, 0)
+            pool.allocate_for(CHUNKS * CHUNK_SIZE, &[agent])?
         };
         Ok(Self {
-            align_mask,
+            is_in_vram,
             next: memory.address(),
             end: memory.address() + CHUNK_SIZE as u64,
             chunk: 0,
@@ -72,24 +73,28 @@ impl KernargRing {
     /// A new block, if it [fits](Self::fits). GPUs see it at the host's address.
     #[inline(always)]
     pub(super) fn take(&mut self, (size, align): (usize, usize)) -> Option<&mut [u8]> {
-        if !self.fits((size, align)) {
+        debug_assert!(size.is_multiple_of(KERNARG_ALIGN));
+        let start = self.start(align);
+        if start + size as u64 > self.end {
             return None;
         }
-        let start = self.start(align);
         self.next = start + size as u64;
         // SAFETY: the range lies in the current chunk of our own allocation, which the host reaches. That chunk's
         // earlier kernels have finished, and `next` keeps the range from being handed out twice.
-        Some(unsafe { std::slice::from_raw_parts_mut(start as *mut u8, size) })
+        Some(unsafe {
+            std::hint::assert_unchecked(start != 0);
+            std::slice::from_raw_parts_mut(start as *mut u8, size)
+        })
     }
 
     #[inline(always)]
     pub(super) fn is_in_vram(&self) -> bool {
-        self.align_mask != 0
+        self.is_in_vram
     }
 
     /// Makes sure that the latest block has reached memory before a packet names it.
     #[inline(always)]
-    pub(super) fn flush(&self) {
+    pub(super) fn flush(&mut self) {
         if self.is_in_vram() {
             self.read_back();
         }
@@ -98,8 +103,9 @@ impl KernargRing {
     /// Writes through the BAR are combined and posted, so the packet could overtake them. A read of
     /// the last byte cannot. HIP does the same (`DeviceKernelArgsReadback` in clr's rocvirtual.cpp).
     #[inline(never)]
-    fn read_back(&self) {
+    fn read_back(&mut self) {
         let last = (self.next - 1) as *mut u8;
+        self.next = self.next.next_multiple_of(VRAM_ALIGN);
         fence(Ordering::SeqCst);
         // SAFETY: this is the last byte of the latest block, which no packet names yet.
         unsafe {
@@ -118,7 +124,10 @@ impl KernargRing {
 
     #[inline(always)]
     fn start(&self, align: usize) -> u64 {
-        let mask = (align as u64 - 1) | self.align_mask;
+        if align == KERNARG_ALIGN {
+            return self.next;
+        }
+        let mask = align as u64 - 1;
         (self.next + mask) & !mask
     }
 }

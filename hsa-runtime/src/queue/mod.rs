@@ -31,6 +31,7 @@ mod pool;
 mod predictor;
 mod recovery;
 mod ring;
+mod short_way;
 mod start;
 mod timeline;
 mod wait;
@@ -48,6 +49,8 @@ pub(crate) use operation::{
     Batch, Binder, Cooperation, GRID_STATE_SIZE, Kernel, Launch, Observer, Operation, Stamp, Work,
 };
 pub(crate) use pool::QueuePool;
+pub(crate) use ring::with_fences;
+pub(crate) use short_way::Follower;
 pub(crate) use start::{Blocker, Start};
 pub(crate) use timeline::{SyncPoint, failure_count};
 pub(crate) use wait::{Backoff, Deadline};

@@ -36,11 +36,28 @@ pub(crate) enum Work {
     /// A checkpoint that releases at system scope whatever came before it, for a failed queue
     /// whose last kernels have left their results in the GPU's cache.
     Release,
-    Launch(Launch),
+    Launch(Box<Launch>),
     Batch(Arc<Batch>),
     Handover(Arc<Handover>),
     Copy(Box<EngineCopy>),
     Callback(Job),
+}
+
+impl Operation {
+    /// Takes out all that is needed to start it again, once it has gone to a hardware queue.
+    #[inline]
+    pub(super) fn take(&mut self) -> Self {
+        Self {
+            stream: self.stream,
+            class: std::mem::take(&mut self.class),
+            // On a backlog it follows the operation before it in any case.
+            previous: None,
+            after: std::mem::take(&mut self.after),
+            work: std::mem::replace(&mut self.work, Work::Barrier),
+            observer: None,
+            ticket: self.ticket.take(),
+        }
+    }
 }
 
 impl Work {
@@ -60,7 +77,6 @@ impl Work {
 /// What a queue needs to know of a kernel, besides its packet and arguments.
 #[derive(Clone, Copy)]
 pub(crate) struct Kernel {
-    pub(crate) object: u64,
     /// The size and alignment of its argument block.
     pub(crate) kernarg: (usize, usize),
     pub(crate) footprint: Footprint,
@@ -91,21 +107,31 @@ pub(crate) enum Cooperation {
 pub(crate) const GRID_STATE_SIZE: usize = 128;
 
 impl Launch {
-    /// A kernel whose arguments `encode` writes.
     pub(crate) fn new(
+        kernel: Kernel,
+        binder: Option<Arc<dyn Binder>>,
+        arguments: Vec<u8>,
+        packet: Dispatch,
+    ) -> Self {
+        Self {
+            kernel,
+            packet,
+            arguments,
+            binder,
+            cooperation: None,
+            uses: None,
+        }
+    }
+
+    /// A kernel whose arguments `encode` writes.
+    pub(crate) fn encode(
         kernel: Kernel,
         binder: Option<Arc<dyn Binder>>,
         encode: impl FnOnce(&mut [u8]) -> Result<Dispatch>,
     ) -> Result<Self> {
         let mut arguments = vec![0; kernel.kernarg.0];
-        Ok(Self {
-            packet: encode(&mut arguments)?,
-            kernel,
-            arguments,
-            binder,
-            cooperation: None,
-            uses: None,
-        })
+        let packet = encode(&mut arguments)?;
+        Ok(Self::new(kernel, binder, arguments, packet))
     }
 }
 
@@ -119,9 +145,8 @@ pub(crate) trait Binder: Send + Sync {
 #[derive(Clone)]
 pub(crate) struct Batch {
     pub(crate) packets: Vec<Packet>,
-    /// The first packet again, with an acquire at system scope.
-    pub(crate) acquiring: Packet,
-    pub(crate) kernels: Vec<u64>,
+    /// The first packet again, in case it needs more fences than it was built with.
+    pub(crate) first: Dispatch,
     pub(crate) footprint: Footprint,
 }
 

@@ -110,11 +110,12 @@ impl QueuePool {
 
     /// The fences that every kernel of this device gets.
     pub(crate) fn least_fences(&self) -> Footprint {
-        let always = self.context.config.system_fences;
-        Footprint {
-            must_acquire: always || self.agent.chip().needs_system_acquire(),
-            must_release: always,
-            ..Footprint::default()
+        if self.context.config.system_fences {
+            Footprint::ACQUIRES | Footprint::RELEASES
+        } else if self.agent.chip().needs_system_acquire() {
+            Footprint::ACQUIRES
+        } else {
+            Footprint::empty()
         }
     }
 

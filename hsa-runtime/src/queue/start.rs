@@ -2,23 +2,18 @@
 
 use std::sync::Arc;
 
-use hsa::{Dispatch, Error, ErrorKind, Result};
-use smallvec::SmallVec;
+use hsa::{Error, ErrorKind, Result};
 
 use super::backlog::Running;
 use super::class::QueueClass;
-use super::external::Handover;
 use super::fence::Fence;
 use super::in_flight::Owner;
-use super::operation::{Kernel, Operation, Work};
+use super::operation::{Operation, Work};
 use super::pool::{Found, QueuePool};
-use super::ring::Awaited;
+use super::ring::{Awaited, AwaitedList, MAX_AWAITED};
 use super::timeline::{Hardware, State, SyncPoint, Timeline};
 use crate::order::{Dependency, Need, Point, StreamId};
 
-/// An operation waits for at most so many fences on the GPU, so that it fits in the smallest ring.
-/// If it follows more, it is held back until some have finished.
-const MAX_AWAITED: usize = 40;
 /// With so many packets in flight, a queue that has no room makes the submitting thread wait.
 const DEEP_QUEUE: u64 = 2048;
 
@@ -74,7 +69,20 @@ pub(super) enum Waiter<'a> {
 
 impl SyncPoint {
     /// Finds the operation, and adds the checkpoint that `waiter` needs, if there is none.
-    pub(super) fn locate(mut self, waiter: Waiter<'_>) -> Result<Location> {
+    pub(super) fn locate(self, waiter: Waiter<'_>) -> Result<Location> {
+        self.locate_inline(waiter)
+    }
+
+    /// Whether this is the latest operation of its ring, and `stream`'s. That stream then has no reason
+    /// to look for another queue.
+    #[inline]
+    fn leads_its_ring(self, stream: StreamId) -> bool {
+        matches!(&self.timeline.lock().hardware, Hardware::Open(ring)
+            if ring.last_stream() == Some(stream) && ring.has(self.value))
+    }
+
+    #[inline(always)]
+    fn locate_inline(mut self, waiter: Waiter<'_>) -> Result<Location> {
         loop {
             if self.has_stopped() {
                 return Ok(Location::Stopped(self.failure()));
@@ -104,6 +112,7 @@ impl SyncPoint {
         }
     }
 
+    #[inline(always)]
     fn locate_on_ring(self, state: &mut State, waiter: Waiter<'_>) -> Result<Location> {
         let held = Ok(Location::Held(Blocker::Stop(self)));
         let (Some(pool), hardware) = (&state.pool, &mut state.hardware) else {
@@ -145,46 +154,6 @@ impl SyncPoint {
         }))
     }
 
-    /// The short way to launch a kernel that follows nothing but this point, its stream's latest.
-    /// Nothing comes back if that cannot be done at once, or if `encode` fails.
-    ///
-    /// # Safety
-    ///
-    /// As for [`QueuePool::start`].
-    #[inline(always)]
-    pub(crate) unsafe fn append(
-        self,
-        stream: StreamId,
-        kernel: Kernel,
-        owner: Option<&Owner>,
-        epoch: u64,
-        encode: impl FnOnce(&mut [u8]) -> Option<Dispatch>,
-    ) -> Option<Self> {
-        let state = &mut *self.timeline.lock();
-        let ring = match &mut state.hardware {
-            Hardware::Open(ring) if !ring.suits(stream, self.value) => return None,
-            Hardware::Open(ring) if ring.has_room_for(kernel) => ring,
-            _ => {
-                self.timeline.next_chunk(state);
-                let Hardware::Open(ring) = &mut state.hardware else {
-                    return None;
-                };
-                ring
-            }
-        };
-        let held_until = match owner {
-            Some(owner) => state.in_flight.try_hold(owner)?,
-            None => &mut 0,
-        };
-        // SAFETY: the caller makes the same promise.
-        if unsafe { ring.append(stream, self, kernel, epoch, encode) } {
-            *held_until = ring.submitted();
-            return Some(self.timeline.point(ring.submitted()));
-        }
-        state.in_flight.forget_unused();
-        None
-    }
-
     /// Makes sure that the operation's end will be noticed without that of any later work.
     /// Returns false if it is held back, so that this has to be done when it starts.
     #[inline]
@@ -199,17 +168,6 @@ impl SyncPoint {
             return ring.expect_wait(self.value, pool).map(|()| true);
         }
         Ok(!matches!(self.locate(Waiter::Host)?, Location::Held(_)))
-    }
-}
-
-impl Timeline {
-    /// Goes on to the ring's next chunk of arguments, if it can. If not, the full way says why.
-    #[cold]
-    fn next_chunk(&'static self, state: &mut State) {
-        self.retire(state);
-        if let (Hardware::Open(ring), Some(pool)) = (&mut state.hardware, &state.pool) {
-            _ = ring.next_chunk(pool);
-        }
     }
 }
 
@@ -233,40 +191,17 @@ impl QueuePool {
     ) -> Result<Start> {
         check_results(&operation.after)?;
         let _entered = operation.ticket.as_ref().map(|ticket| ticket.enter());
-        let (Work::Copy(_) | Work::Callback(_)) = &operation.work else {
-            let mut previous = operation.previous;
-            loop {
-                // SAFETY: the caller makes the same promise.
-                if let Some(start) = unsafe { self.try_queue(operation, &mut previous, owners) }? {
-                    return Ok(start);
-                }
-            }
-        };
-
-        // Engines and threads are shared by all streams, so they get only work that is ready. A
-        // copy may follow its stream's previous copy, which is sure to end.
-        let (mut chained, previous) = (None, operation.previous);
-        let is_copy = matches!(operation.work, Work::Copy(_));
-        for &Dependency { point, need } in &operation.after {
-            match point.locate(Waiter::Host)? {
-                Location::Stopped(Some(failure)) if need == Need::Result => return Err(failure),
-                Location::Stopped(_) => {}
-                Location::Behind(it) if is_copy && !it.can_fail && previous == Some(point) => {
-                    chained = Some(it.fence);
-                }
-                Location::Held(blocker) => return Ok(Start::Blocked(blocker)),
-                _ => return Ok(Start::Blocked(Blocker::Stop(point))),
+        if matches!(operation.work, Work::Copy(_) | Work::Callback(_)) {
+            // SAFETY: the caller makes the same promise.
+            return unsafe { start_when_ready(operation) };
+        }
+        let mut previous = operation.previous;
+        loop {
+            // SAFETY: the caller makes the same promise.
+            if let Some(start) = unsafe { self.try_queue(operation, &mut previous, owners) }? {
+                return Ok(start);
             }
         }
-        let Work::Copy(copy) = &operation.work else {
-            return Ok(Start::OnHost);
-        };
-        // SAFETY: the caller makes the same promise, and all that the copy follows has ended or is
-        // `chained`.
-        let fence = unsafe { copy.start(chained, operation.observer.is_some()) }?;
-        Ok(fence.map_or(Start::Blocked(Blocker::Room), |fence| {
-            Start::OnEngine(EngineFence(fence))
-        }))
     }
 
     /// One attempt to put an operation on a hardware queue. Nothing comes back if another thread
@@ -276,22 +211,28 @@ impl QueuePool {
     /// # Safety
     ///
     /// As for [`start`](Self::start).
+    #[inline(always)]
     unsafe fn try_queue(
         self: &Arc<Self>,
         operation: &mut Operation,
         previous: &mut Option<SyncPoint>,
         owners: &[Owner],
     ) -> Result<Option<Start>> {
-        let handover = match &operation.work {
-            Work::Handover(handover) => Some(&**handover),
-            _ => None,
-        };
-        handover.map_or(Ok(()), Handover::check)?;
-        let (queue, found) = match previous.map(|it| it.locate(Waiter::Follower(self))) {
-            Some(Ok(Location::SameQueue(packet))) => (packet.timeline, Found::Busy),
-            Some(Ok(Location::Held(blocker))) => return Ok(Some(Start::Blocked(blocker))),
-            Some(Err(error)) => return Err(error),
-            _ => self.pick(&operation.class, previous.map(|previous| previous.timeline))?,
+        if let Work::Handover(handover) = &operation.work {
+            handover.check()?;
+        }
+        let (queue, found) = match *previous {
+            Some(previous) if previous.leads_its_ring(operation.stream) => {
+                (previous.timeline, Found::Busy)
+            }
+            _ => match previous
+                .map(|it| it.locate(Waiter::Follower(self)))
+                .transpose()?
+            {
+                Some(Location::SameQueue(packet)) => (packet.timeline, Found::Busy),
+                Some(Location::Held(blocker)) => return Ok(Some(Start::Blocked(blocker))),
+                _ => self.pick(&operation.class, previous.map(|previous| previous.timeline))?,
+            },
         };
 
         // All streams of a device share its cooperative queues.
@@ -300,17 +241,16 @@ impl QueuePool {
             QueueClass::Cooperative => awaited.is_blocking,
             _ => false,
         };
-        let mut awaited = SmallVec::<[Awaited; 2]>::new();
-        let mut on_this_queue = SmallVec::<[Dependency<SyncPoint>; 2]>::new();
+        // The oldest packet of this queue that an operation from a backlog has become.
+        let (mut awaited, mut oldest_here) = (AwaitedList::new(), u64::MAX);
         for &Dependency { point, need } in &operation.after {
             if point.timeline.id() == queue.id() {
-                on_this_queue.push(Dependency { point, need });
                 continue;
             }
-            match point.locate(Waiter::Queue(queue, self))? {
+            match point.locate_inline(Waiter::Queue(queue, self))? {
                 Location::Stopped(Some(failure)) if need == Need::Result => return Err(failure),
                 Location::Stopped(_) => {}
-                Location::SameQueue(point) => on_this_queue.push(Dependency { point, need }),
+                Location::SameQueue(packet) => oldest_here = oldest_here.min(packet.value),
                 Location::Behind(new) if awaited.iter().any(|it| it.fence.is(&new.fence)) => {}
                 Location::Behind(new) if awaited.len() == MAX_AWAITED || must_hold_back(&new) => {
                     return Ok(Some(Start::Blocked(Blocker::Stop(point))));
@@ -330,7 +270,8 @@ impl QueuePool {
         if !Arc::ptr_eq(pool, self)
             || (found == Found::Idle && ring.load() > 0)
             || awaited.iter().any(|it| it.fence.is_withdrawn())
-            || handover.is_some_and(|it| it.check().is_err())
+            || !ring.has(oldest_here)
+            || matches!(&operation.work, Work::Handover(it) if it.check().is_err())
         {
             return Ok(None);
         }
@@ -341,14 +282,16 @@ impl QueuePool {
             *previous = None;
             return Ok(None);
         }
-        check_results(&on_this_queue)?;
+        check_results(&operation.after)?;
         let needs_binding = matches!(&operation.work, Work::Launch(it) if it.binder.is_some());
-        if let Some(value) = (state.in_flight.binding_in_the_way()).filter(|_| needs_binding) {
+        if needs_binding && let Some(value) = state.in_flight.binding_in_the_way() {
             return Ok(Some(Start::Blocked(Blocker::Stop(queue.point(value)))));
         }
-        let is_traced = operation.observer.is_some();
+        let needs_ticks = needs_binding
+            || operation.observer.is_some()
+            || matches!(operation.work, Work::Handover(_));
         // SAFETY: the caller makes the same promise, and the owners are held below.
-        match unsafe { ring.write(self, &mut state.in_flight, operation, awaited) } {
+        match unsafe { ring.write(self, &mut state.in_flight, operation, &mut awaited) } {
             Ok(true) => {}
             // A signal comes free when an earlier checkpoint fires.
             Err(error) if error.kind() != ErrorKind::OutOfResources || !ring.has_checkpoints() => {
@@ -361,21 +304,58 @@ impl QueuePool {
         for owner in owners {
             *state.in_flight.hold(owner) = value;
         }
-        if state.in_flight.is_long() {
+        if !owners.is_empty() && state.in_flight.is_long() {
             // Without it they are only released later.
             _ = ring.flush_to(value, self);
         }
-        if is_traced || needs_binding || matches!(operation.work, Work::Handover(_)) {
+        if needs_ticks {
             self.context().start_ticking();
         }
         Ok(Some(Start::OnQueue(queue.point(value))))
     }
 }
 
+/// Starts a copy for an engine or a callback.
+///
+/// # Safety
+///
+/// As for [`QueuePool::start`].
+unsafe fn start_when_ready(operation: &Operation) -> Result<Start> {
+    // Engines and threads are shared by all streams, so they get only work that is ready. A
+    // copy may follow its stream's previous copy, which is sure to end.
+    let (mut chained, previous) = (None, operation.previous);
+    let is_copy = matches!(operation.work, Work::Copy(_));
+    for &Dependency { point, need } in &operation.after {
+        match point.locate(Waiter::Host)? {
+            Location::Stopped(Some(failure)) if need == Need::Result => return Err(failure),
+            Location::Stopped(_) => {}
+            Location::Behind(it) if is_copy && !it.can_fail && previous == Some(point) => {
+                chained = Some(it.fence);
+            }
+            Location::Held(blocker) => return Ok(Start::Blocked(blocker)),
+            _ => return Ok(Start::Blocked(Blocker::Stop(point))),
+        }
+    }
+    let Work::Copy(copy) = &operation.work else {
+        return Ok(Start::OnHost);
+    };
+    // SAFETY: the caller makes the same promise, and all that the copy follows has ended or is
+    // `chained`.
+    let fence = unsafe { copy.start(chained, operation.observer.is_some()) }?;
+    Ok(fence.map_or(Start::Blocked(Blocker::Room), |fence| {
+        Start::OnEngine(EngineFence(fence))
+    }))
+}
+
 /// Fails if work whose result is needed is known to have failed.
+#[inline(always)]
 fn check_results(dependencies: &[Dependency<SyncPoint>]) -> Result<()> {
-    let mut results = dependencies.iter().filter(|it| it.need == Need::Result);
-    results
-        .find_map(|it| it.point.failure())
-        .map_or(Ok(()), Err)
+    for dependency in dependencies {
+        if let Some(failure) = dependency.point.failure()
+            && dependency.need == Need::Result
+        {
+            return Err(failure);
+        }
+    }
+    Ok(())
 }

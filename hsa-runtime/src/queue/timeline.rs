@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use hsa::{Error, Result};
-use parking_lot::Condvar;
 
 use super::backlog::Backlog;
 use super::in_flight::{InFlight, Owner};
@@ -13,7 +12,7 @@ use super::ring::Ring;
 use super::watch::Watchers;
 use crate::order::{Failures, Point, StreamId};
 use crate::services::Binding;
-use crate::sync::{Guard, Mutex, Rank};
+use crate::sync::{Condvar, Guard, Mutex, Rank};
 
 /// Timelines that no device is using.
 static SPARE: Mutex<Vec<&'static Timeline>> = Mutex::new(Rank::Leaf, Vec::new());
@@ -35,8 +34,7 @@ pub(crate) struct Timeline {
     /// No operation after this one has failed.
     last_failed: AtomicU64,
     state: Mutex<State>,
-    /// Read under any lock, so it has no rank. No lock is taken under it.
-    failures: parking_lot::Mutex<Failures<Error>>,
+    failures: Mutex<Failures<Error>>,
     /// Notified when an operation of the backlog starts, and when any completes.
     pub(super) changed: Condvar,
     /// It is on the completion thread's list.
@@ -112,8 +110,8 @@ impl Timeline {
                 completed: AtomicU64::new(0),
                 last_failed: AtomicU64::new(0),
                 state: Mutex::new(Rank::Timeline, State::default()),
-                failures: parking_lot::Mutex::new(Failures::new()),
-                changed: Condvar::new(),
+                failures: Mutex::new(Rank::Failures, Failures::new()),
+                changed: Condvar::default(),
                 scheduled: AtomicBool::new(false),
             }))
         });
@@ -255,11 +253,16 @@ impl Timeline {
 
 impl SyncPoint {
     /// Why the operation failed, if it is known to have.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn failure(self) -> Option<Error> {
         if self.value > self.timeline.last_failed.load(Ordering::Acquire) {
             return None;
         }
+        self.look_up_failure()
+    }
+
+    #[cold]
+    fn look_up_failure(self) -> Option<Error> {
         self.timeline.failures.lock().cause_of(self.value).cloned()
     }
 

@@ -123,7 +123,7 @@ impl Command {
     pub(crate) fn into_work(self) -> Work {
         match self {
             Self::Nothing => Work::Barrier,
-            Self::Launch(launch) => Work::Launch(launch),
+            Self::Launch(launch) => Work::Launch(Box::new(launch)),
             Self::Copy(copy) => Work::Copy(Box::new(copy)),
             Self::Callback(callback) => Work::Callback(Box::new(move || callback())),
         }

@@ -2,7 +2,6 @@
 
 use std::panic::Location;
 
-use arrayvec::ArrayVec;
 use bytemuck::Pod;
 use hsa::{Error, ErrorKind, Result};
 use smallvec::SmallVec;
@@ -10,9 +9,9 @@ use smallvec::SmallVec;
 use super::{Command, Origin, Step, Stream};
 use crate::device::{Blit, BlitLaunch, Device};
 use crate::memory::{Slice, SliceMut, View};
-use crate::order::{Access, Footprint, Locality};
+use crate::order::{Access, Footprint};
 use crate::queue::{EngineCopy, Observer, Shape, SyncPoint};
-use crate::submit::Submission;
+use crate::submit::{Submission, Use, Uses};
 use crate::tool::{self, DataOp, DataOpKind, Place};
 
 /// From this size on, a transfer into or out of a GPU goes to a copy engine, which leaves the
@@ -137,13 +136,9 @@ impl Stream {
     ) -> Result<Option<(&Blit, Footprint)>> {
         let mut footprint = Footprint::default();
         for (view, access) in views {
-            let locality = view.locality(&self.device);
-            if locality != Locality::Local {
-                match view.grant(&self.device) {
-                    Err(error) if error.kind() == ErrorKind::Unsupported => return Ok(None),
-                    outcome => outcome?,
-                }
-                footprint.add(locality, *access);
+            match view.reach_from(&self.device, self.device.index(), *access) {
+                Err(error) if error.kind() == ErrorKind::Unsupported => return Ok(None),
+                outcome => footprint |= outcome?,
             }
         }
         Ok(self.device.blit()?.map(|blit| (blit, footprint)))
@@ -160,16 +155,10 @@ impl Stream {
         footprint: Footprint,
         observer: Option<&Observer>,
     ) -> Result<Option<SyncPoint>> {
-        let mut uses = ArrayVec::<_, N>::new();
-        for (view, access) in views {
-            uses.push(view.use_as(*access)?);
-        }
-        let (kernel, encode) = (launch.kernel(footprint), |it: &mut _| {
-            Some(launch.encode(it))
-        });
+        let kernel = launch.kernel(footprint);
         if observer.is_none()
             // SAFETY: the caller makes the same promise, and the device keeps the code loaded.
-            && let Some(point) = unsafe { self.submitter.try_launch(&uses, kernel, None, encode) }
+            && let Some(point) = unsafe { self.submitter.try_launch(views, kernel, None, #[inline(always)] |block| Some(launch.encode(block))) }
         {
             return Ok(Some(point));
         }
@@ -232,6 +221,18 @@ impl Stream {
         // SAFETY: the caller makes the same promise.
         unsafe { (self.submitter).submit(&SmallVec::<[_; 2]>::from_iter(uses), submission) }
             .map(Some)
+    }
+}
+
+impl<'a, const N: usize> Uses<'a> for [(View<'a>, Access); N] {
+    #[inline(always)]
+    fn try_each(&self, mut visit: impl FnMut(Use<'a>) -> Option<()>) -> Option<()> {
+        for (view, access) in self {
+            if let Some(used) = view.used(*access) {
+                visit(used)?;
+            }
+        }
+        Some(())
     }
 }
 

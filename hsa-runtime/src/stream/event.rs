@@ -94,6 +94,9 @@ impl Stream {
         let Some(point) = event.point.filter(|point| !point.has_succeeded()) else {
             return Ok(());
         };
+        if self.submitter.try_wait(point) {
+            return Ok(());
+        }
         let submission = Submission {
             after: &[Dependency::result(point)],
             ..Submission::new(Work::Barrier)

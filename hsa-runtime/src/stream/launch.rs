@@ -1,26 +1,22 @@
 //! Launching kernels.
 
+use std::marker::PhantomData;
 use std::panic::Location;
 use std::sync::Arc;
 
-use arrayvec::ArrayVec;
 use hsa::{Error, Result};
 use smallvec::SmallVec;
 
 use super::{Command, Origin, Step, Stream};
 use crate::device::Device;
-use crate::kernel::{Args, Grid, Kernel, Plan, SafeKernel, Sink, Visit, annotate};
+use crate::kernel::{Args, Grid, Kernel, Plan, Resolve, SafeKernel, Sink, Visit, annotate};
 use crate::memory::View;
-use crate::order::{Access, Footprint, Locality};
+use crate::order::{Access, Footprint};
 use crate::queue::{self, Binder, Observer, Work};
-use crate::submit::{Submission, Use};
+use crate::submit::{Submission, Use, Uses};
 use crate::tool::{self, Submit};
 
-/// The most buffers that the short way takes.
-const MAX_SHORT_USES: usize = 16;
-
 type Views<'a> = SmallVec<[(View<'a>, Access); 8]>;
-type Uses<'a> = SmallVec<[Use<'a>; 8]>;
 
 impl Stream {
     /// Launches a kernel after earlier work of this stream, and after work elsewhere that conflicts
@@ -39,7 +35,7 @@ impl Stream {
     /// its buffers, LDS and stack, and write only buffers that are passed mutably. Memory that it
     /// reaches through an untracked pointer must stay valid, and free of conflicting use, until it
     /// has finished.
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     #[track_caller]
     #[doc(alias = "hipModuleLaunchKernel")]
     pub unsafe fn launch<P>(
@@ -49,82 +45,73 @@ impl Stream {
         args: impl Args<P>,
     ) -> Result<()> {
         // SAFETY: the caller makes the same promise.
-        unsafe { self.launch_plan(&kernel.plan, grid, &args, Location::caller()) }
+        unsafe {
+            if self
+                .try_launch(&kernel.plan, &grid, &args.resolve())
+                .is_some()
+            {
+                return Ok(());
+            }
+            self.launch_plan(&kernel.plan, &grid.copied(), args, Location::caller())
+        }
     }
 
     /// Like [`launch`](Self::launch), for a kernel that has been vouched for.
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     #[track_caller]
     pub fn run<P>(&self, kernel: &SafeKernel<P>, grid: Grid, args: impl Args<P>) -> Result<()> {
         // SAFETY: `Kernel::vouch` has promised this for every grid and all arguments.
         unsafe { self.launch(&kernel.0, grid, args) }
     }
 
-    /// # Safety
-    ///
-    /// As for [`launch`](Self::launch).
-    #[inline]
-    pub(crate) unsafe fn launch_plan<P>(
-        &self,
-        plan: &Plan,
-        grid: Grid,
-        args: &impl Visit<P>,
-        location: &'static Location<'static>,
-    ) -> Result<()> {
-        // SAFETY: the caller makes the same promise.
-        unsafe {
-            if self.try_launch(plan, &grid, args).is_some() {
-                return Ok(());
-            }
-            self.launch_in_full(plan, grid, args, location)
-        }
-    }
-
     /// The short way, for a valid launch that needs nothing special and follows only this stream.
-    /// It is inlined for each signature, and leaves every error and all else to the full way.
+    /// It is inlined at each call, where most of the grid is constant, and leaves every error and all
+    /// else to the full way.
     ///
     /// # Safety
     ///
-    /// As for [`launch`](Self::launch).
-    #[inline(always)]
+    /// As for [`launch`](Self::launch). `P` is the plan's signature.
+    #[cfg_attr(not(debug_assertions), inline(always))]
     unsafe fn try_launch<P>(&self, plan: &Plan, grid: &Grid, args: &impl Visit<P>) -> Option<()> {
-        let entry = &*plan.entry;
-        if tool::active() || entry.needs_binding || grid.is_empty() || grid.is_cooperative() {
+        let device = &self.device;
+        if tool::active() || !plan.is_plain(device, grid, args) {
             return None;
         }
-        plan.check(&self.device, grid, args).ok()?;
-        self.device
-            .make_room_for_scratch(plan.scratch_bytes())
-            .ok()?;
-        let mut collector = Collector::new(&self.device, ArrayVec::<_, MAX_SHORT_USES>::new());
-        args.visit(&mut collector).ok()?;
-        collector.footprint.must_acquire |= self.device.context().has_exposed_memory();
-        let kernel = plan.for_queue(collector.footprint);
-        // SAFETY: the caller answers for the kernel, whose code the owner keeps loaded.
+        device.make_room_for_scratch(plan.scratch_bytes()).ok()?;
+        let mut reach = Reach::new(device, self.submitter.context().exposure_fences());
+        args.visit(&mut reach).ok()?;
+        // SAFETY: the caller answers for the kernel, whose code the owner keeps loaded. The launch is
+        // plain, and gets a block of the size that it asks for.
         let launched = unsafe {
             self.submitter.try_launch(
-                &collector.uses,
-                kernel,
-                Some(&entry.owner),
+                &UsesOf(args, PhantomData),
+                queue::Kernel {
+                    kernarg: (plan.entry.kernarg.0, queue::KERNARG_ALIGN),
+                    footprint: reach.footprint,
+                },
+                Some(&plan.entry.owner),
                 #[inline(always)]
-                |block| plan.encode(block, grid, args).ok(),
+                |block| plan.encode_unchecked(block, grid, args),
             )
         };
         launched.map(drop)
     }
 
+    /// The full way.
+    ///
     /// # Safety
     ///
     /// As for [`launch`](Self::launch).
     #[cold]
     #[inline(never)]
-    unsafe fn launch_in_full<P>(
+    pub(crate) unsafe fn launch_plan<P>(
         &self,
         plan: &Plan,
-        grid: Grid,
-        args: &impl Visit<P>,
+        &grid: &Grid,
+        args: impl Resolve<P>,
         location: &'static Location<'static>,
     ) -> Result<()> {
+        let args = &args.resolve();
         if self.is_capturing() {
             return self.capture_step(plan.step(&self.device, grid, args, location)?);
         }
@@ -155,19 +142,22 @@ impl Stream {
         location: &'static Location<'static>,
     ) -> Result<()> {
         let entry = &plan.entry;
-        let named = |error: Error| error.context(format_args!("launch kernel `{}`", entry.name));
+        let named = |error| entry.refused(error);
         self.device.context().check().map_err(named)?;
         self.device.make_room_for_scratch(plan.scratch_bytes())?;
         let (mut launch, views) = plan.prepare(&self.device, grid, args, location)?;
-        launch.kernel.footprint.must_acquire |= self.device.context().has_exposed_memory();
+        launch.kernel.footprint |= self.device.context().exposure_fences();
         let uses = views.iter().filter_map(|(view, access)| view.used(*access));
         let submission = Submission {
             owners: std::slice::from_ref(&entry.owner),
             observer,
-            ..Submission::new(Work::Launch(launch))
+            ..Submission::new(Work::Launch(Box::new(launch)))
         };
         // SAFETY: the caller answers for the kernel, whose code the owner keeps loaded.
-        let submitted = unsafe { self.submitter.submit(&Uses::from_iter(uses), submission) };
+        let submitted = unsafe {
+            self.submitter
+                .submit(&SmallVec::<[_; 8]>::from_iter(uses), submission)
+        };
         submitted.map(drop).map_err(named)
     }
 }
@@ -182,25 +172,24 @@ impl Plan {
         location: &'static Location<'static>,
     ) -> Result<(queue::Launch, Views<'a>)> {
         let entry = &self.entry;
-        let mut collector = Collector::new(device, Views::new());
-        args.visit(&mut collector)
-            .map_err(|error| error.context(format_args!("launch kernel `{}`", entry.name)))?;
+        let (mut reach, mut views) = (Reach::new(device, Footprint::empty()), Views::new());
+        (args.visit(&mut reach).and_then(|()| args.visit(&mut views)))
+            .map_err(|it| entry.refused(it))?;
         if entry.needs_services {
             // It talks to the host, and its output is looked for as soon as it has finished.
-            collector.footprint = Footprint {
-                writes_host: true,
-                ..Footprint::UNTRACKED
-            };
+            reach.footprint = Footprint::UNTRACKED | Footprint::WRITES_HOST;
         }
         let binder = (entry.needs_binding).then(|| entry.clone() as Arc<dyn Binder>);
-        let kernel = self.for_queue(collector.footprint);
+        let kernel = self.for_queue(reach.footprint);
         let mut launch = if grid.is_cooperative() {
             self.cooperative_launch(kernel, grid, args)?
         } else {
-            queue::Launch::new(kernel, binder, |block| self.encode(block, grid, args))?
+            queue::Launch::encode(kernel, binder, |block| {
+                Ok(self.encode(block, grid, args)?.0)
+            })?
         };
         launch.uses = annotate::launch(device, args, location);
-        Ok((launch, collector.uses))
+        Ok((launch, views))
     }
 
     /// Checks a launch, and makes it a step of a graph.
@@ -246,68 +235,73 @@ impl Plan {
     #[inline(always)]
     fn for_queue(&self, footprint: Footprint) -> queue::Kernel {
         queue::Kernel {
-            object: self.entry.object,
             kernarg: self.entry.kernarg,
             footprint,
         }
     }
 }
 
-/// Lists a kernel's uses of memory, lets its GPU reach each, and works out its fences.
-struct Collector<'d, L> {
+/// Lets a kernel's GPU reach the memory that it uses, and works out its fences.
+struct Reach<'d> {
     device: &'d Device,
-    uses: L,
+    gpu: usize,
     footprint: Footprint,
 }
 
-impl<'d, L> Collector<'d, L> {
+impl<'d> Reach<'d> {
     #[inline(always)]
-    fn new(device: &'d Device, uses: L) -> Self {
+    fn new(device: &'d Device, footprint: Footprint) -> Self {
         Self {
             device,
-            uses,
-            footprint: Footprint::default(),
+            gpu: device.index(),
+            footprint,
         }
+    }
+}
+
+impl Sink<'_> for Reach<'_> {
+    type Error = Error;
+
+    #[inline(always)]
+    fn uses(&mut self, view: &View<'_>, access: Access) -> Result<()> {
+        self.footprint |= view.reach_from(self.device, self.gpu, access)?;
+        Ok(())
     }
 
     #[inline(always)]
-    fn reach(&mut self, view: &View<'_>, access: Access) -> Result<()> {
-        let locality = view.locality(self.device);
-        if locality != Locality::Local {
-            view.grant(self.device)?;
-            self.footprint.add(locality, access);
-        }
+    fn untracked(&mut self) {
+        self.footprint |= Footprint::UNTRACKED;
+    }
+}
+
+impl<'a> Sink<'a> for Views<'a> {
+    type Error = Error;
+
+    fn uses(&mut self, view: &View<'a>, access: Access) -> Result<()> {
+        self.push((view.clone(), access));
         Ok(())
     }
 }
 
-/// For the short way, which gives up on an empty buffer so that the list has a fixed length.
-impl<'a> Sink<'a> for Collector<'_, ArrayVec<Use<'a>, MAX_SHORT_USES>> {
+/// The uses among a launch's arguments. Each walk is unrolled for the signature.
+struct UsesOf<'a, P, A>(&'a A, PhantomData<P>);
+
+/// Passes each use to a function.
+struct EachUse<F>(F);
+
+impl<'a, P, A: Visit<P>> Uses<'a> for UsesOf<'a, P, A> {
+    #[inline(always)]
+    fn try_each(&self, visit: impl FnMut(Use<'a>) -> Option<()>) -> Option<()> {
+        self.0.visit(&mut EachUse(visit)).ok()
+    }
+}
+
+impl<'a, F: FnMut(Use<'a>) -> Option<()>> Sink<'a> for EachUse<F> {
     type Error = ();
 
     #[inline(always)]
     fn uses(&mut self, view: &View<'a>, access: Access) -> Result<(), ()> {
-        self.uses
-            .try_push(view.used(access).ok_or(())?)
-            .map_err(drop)?;
-        self.reach(view, access).map_err(drop)
-    }
-
-    #[inline(always)]
-    fn untracked(&mut self) {
-        self.footprint.join(Footprint::UNTRACKED);
-    }
-}
-
-impl<'a> Sink<'a> for Collector<'_, Views<'a>> {
-    type Error = Error;
-
-    fn uses(&mut self, view: &View<'a>, access: Access) -> Result<()> {
-        self.uses.push((view.clone(), access));
-        self.reach(view, access)
-    }
-
-    fn untracked(&mut self) {
-        self.footprint.join(Footprint::UNTRACKED);
+        // An empty buffer ends each walk at the same place, and so sends the launch the full way.
+        self.0(view.used(access).ok_or(())?).ok_or(())
     }
 }

@@ -157,7 +157,7 @@ impl Stream {
         self.refuse_captured_download()?;
         let (mut chunks, mut in_flight) = (chunks(source.len()), VecDeque::new());
         if source.len() > CHUNK {
-            self.submitter.check(&[source.use_as(Access::Read)?])?;
+            (self.submitter).check(source.used(Access::Read).as_slice())?;
         }
         loop {
             for chunk in chunks.by_ref().take(CHUNKS_IN_FLIGHT - in_flight.len()) {
@@ -182,11 +182,11 @@ impl Stream {
         destination: &View<'_>,
         observer: Option<&Observer>,
     ) -> Result<Option<SyncPoint>> {
-        let uses = &[
-            source.use_as(Access::Read)?,
-            destination.use_as(Access::Overwrite)?,
+        let uses = [
+            source.used(Access::Read),
+            destination.used(Access::Overwrite),
         ];
-        self.submitter.check(uses)?;
+        (self.submitter).check(&Vec::from_iter(uses.into_iter().flatten()))?;
         let mut pinned = staging(&source.lease.device, source.len().min(CHUNK))?;
         let relay = SliceMut::from(&mut pinned).0.view;
         let forward = |chunk: Range<usize>| {

@@ -18,12 +18,12 @@ use hsa::{Dispatch, Error, ErrorKind, Result};
 
 pub(crate) use self::registry::Streams;
 pub(crate) use self::replay::{Lane, Part};
-use self::uses::{Locked, TryLocked};
-pub(crate) use self::uses::{Tracker, Use, explain};
+use self::uses::Locked;
+pub(crate) use self::uses::{Tracker, Use, Uses, explain};
 use crate::order::{Dependencies, Dependency, Need, Point, StreamId};
 use crate::queue::{
-    Backoff, Blocker, Context, Deadline, Kernel, MAX_HELD_BACK, Observer, Operation, Owner,
-    QueueClass, QueuePool, Start, SyncPoint, Work, hold_back,
+    Backoff, Blocker, Context, Deadline, Follower, Kernel, MAX_HELD_BACK, Observer, Operation,
+    Owner, QueueClass, QueuePool, Start, SyncPoint, Work, hold_back,
 };
 use crate::sync::{Mutex, Rank, may_wait};
 
@@ -127,9 +127,9 @@ impl Submitter {
     ///
     /// As for [`submit`](Self::submit).
     #[inline(always)]
-    pub(crate) unsafe fn try_launch(
+    pub(crate) unsafe fn try_launch<'a>(
         &self,
-        uses: &[Use<'_>],
+        uses: &(impl Uses<'a> + ?Sized),
         kernel: Kernel,
         owner: Option<&Owner>,
         encode: impl FnOnce(&mut [u8]) -> Option<Dispatch>,
@@ -137,13 +137,39 @@ impl Submitter {
         if !self.context.allows_short_ways() || self.is_capturing() {
             return None;
         }
+        let (id, epoch) = (self.id, self.context.epoch());
         let mut state = self.state.lock();
         let tail = state.tail.as_mut()?;
-        let locked = TryLocked::if_clear(uses, self.id)?;
-        // SAFETY: the caller answers for the kernel, and its memory is recorded as in use below.
-        *tail = unsafe { tail.append(self.id, kernel, owner, self.context.epoch(), encode) }?;
-        locked.commit(self.id, *tail);
-        Some(*tail)
+        let point = uses::if_clear(
+            uses,
+            id,
+            // SAFETY: the caller answers for the kernel, and its memory is then recorded as in use.
+            #[inline(always)]
+            || unsafe { tail.append(id, kernel, owner, epoch, encode) },
+        )?;
+        *tail = point;
+        Some(point)
+    }
+
+    /// The same for [making the stream wait](crate::Stream::wait) for `point`. Returns whether it has.
+    #[inline]
+    pub(crate) fn try_wait(&self, point: SyncPoint) -> bool {
+        if !self.context.allows_short_ways() || self.is_capturing() {
+            return false;
+        }
+        let mut state = self.state.lock();
+        let Some(tail) = &mut state.tail else {
+            return false;
+        };
+        let follower = Follower {
+            stream: self.id,
+            after: &[Dependency::result(*tail), Dependency::result(point)],
+            batch: None,
+            owners: &[],
+        };
+        // SAFETY: a barrier runs no device code.
+        let barrier = unsafe { tail.append_after(&self.pool, &follower) };
+        barrier.map(|barrier| *tail = barrier).is_some()
     }
 
     /// Submits an operation after this stream's earlier work, and after the work of other streams
@@ -176,17 +202,19 @@ impl Submitter {
             state.check()?;
             operation.previous = state.tail;
             operation.after.clear();
-            operation.after.extend(state.tail.map(Dependency::result));
-            operation.after.extend_from_slice(after);
-            let mut locked = Locked::all(uses);
-            (locked.check(self.id, &mut operation.after)).map_err(|it| it.on(self.pool.agent()))?;
+            if let Some(tail) = state.tail {
+                operation.after.push(Dependency::result(tail));
+            }
+            after.iter().for_each(|it| operation.after.push(*it));
+            let mut locked = Locked::all(uses, self.id);
+            (locked.check(&mut operation.after)).map_err(|it| it.on(self.pool.agent()))?;
             drop_implied(&mut operation.after);
             if let Work::Handover(handover) = &operation.work {
                 handover.note_dependencies(&operation.after);
             }
 
             // SAFETY: the caller answers for the work, and its memory is recorded as in use below.
-            let started = unsafe { self.pool.start(&mut operation, owners) };
+            let started = unsafe { self.start(&mut operation, owners) };
             let is_far_behind = || state.tail.is_some_and(|it| it.held_back() >= MAX_HELD_BACK);
             let point = match started {
                 Err(error) => return state.check().and(Err(error)),
@@ -209,13 +237,37 @@ impl Submitter {
                     hold_back(&self.pool, state.tail, operation, None, owners)
                 }
             };
-            locked.commit(0..uses.len(), self.id, point);
+            locked.commit(point);
+            drop(locked);
             state.tail = Some(point);
             if is_cooperative {
                 self.pool.note_cooperative(point);
             }
             return Ok(point);
         }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`QueuePool::start`].
+    #[inline]
+    unsafe fn start(&self, operation: &mut Operation, owners: &[Owner]) -> Result<Start> {
+        if let (Work::Batch(batch), Some(tail)) = (&operation.work, operation.previous)
+            && self.context.allows_short_ways()
+        {
+            let follower = Follower {
+                stream: self.id,
+                after: &operation.after,
+                batch: Some(batch),
+                owners,
+            };
+            // SAFETY: the caller makes the same promise.
+            if let Some(point) = unsafe { tail.append_after(&self.pool, &follower) } {
+                return Ok(Start::OnQueue(point));
+            }
+        }
+        // SAFETY: as above.
+        unsafe { self.pool.start(operation, owners) }
     }
 
     /// The operation for `submission`, which follows nothing yet.
@@ -255,8 +307,9 @@ impl Submitter {
         if self.is_capturing() {
             return Ok(());
         }
-        self.state.lock().check()?;
-        let checked = Locked::all(uses).check(self.id, &mut Dependencies::new());
+        let state = self.state.lock();
+        state.check()?;
+        let checked = Locked::all(uses, self.id).check(&mut Dependencies::new());
         checked.map_err(|error| error.on(self.pool.agent()))
     }
 
@@ -314,8 +367,9 @@ impl State {
 }
 
 /// Leaves out the dependencies that others imply, since thousands of streams may have read a buffer.
+#[inline]
 fn drop_implied(dependencies: &mut Dependencies<SyncPoint>) {
-    if dependencies.len() > 2 {
+    if dependencies.spilled() {
         dependencies.sort_unstable_by_key(|it| (it.point.timeline(), !it.point.value(), it.need));
         dependencies.dedup_by(|earlier, later| {
             earlier.point == later.point

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use super::uses::Locked;
 use super::{Submission, Submitter, Use, drop_implied};
 use crate::order::{Dependencies, Dependency};
-use crate::queue::{Backoff, Deadline, MAX_HELD_BACK, Start, SyncPoint, hold_back};
+use crate::queue::{Backoff, Deadline, Follower, MAX_HELD_BACK, Start, SyncPoint, Work, hold_back};
 use crate::sync::may_wait;
 
 /// One of the streams that a graph runs on.
@@ -39,6 +39,69 @@ impl<'a> Lane<'a> {
             has_begun: false,
         }
     }
+
+    /// # Safety
+    ///
+    /// As for [`Submitter::submit`].
+    #[inline]
+    unsafe fn try_append(
+        &self,
+        part: &Part<'_>,
+        after: &[Dependency<SyncPoint>],
+    ) -> Option<SyncPoint> {
+        let (submitter, submission) = (self.submitter, &part.submission);
+        let batch = match &submission.work {
+            _ if submission.observer.is_some() || !submitter.context.allows_short_ways() => {
+                return None;
+            }
+            Work::Batch(batch) => Some(batch),
+            // Only on the first lane is the tail sure to be among what it follows.
+            Work::Barrier if part.lane == 0 => None,
+            _ => return None,
+        };
+        let follower = Follower {
+            stream: submitter.id,
+            after,
+            batch,
+            owners: submission.owners,
+        };
+        // SAFETY: the caller makes the same promise.
+        unsafe { self.tail?.append_after(&submitter.pool, &follower) }
+    }
+
+    /// Starts the work of `submission` on the lane with this number, or holds it back. Unless it
+    /// `may_refuse`, an error too holds it back: the completion thread tries again, and then fails it.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Submitter::submit`].
+    #[inline(never)]
+    unsafe fn start(
+        &self,
+        number: usize,
+        submission: &mut Submission<'_>,
+        after: &[Dependency<SyncPoint>],
+        may_refuse: bool,
+    ) -> Result<SyncPoint> {
+        let (pool, owners) = (&self.submitter.pool, submission.owners);
+        let submission = std::mem::replace(submission, Submission::new(Work::Barrier));
+        let mut operation = self.submitter.operation(submission);
+        operation.previous = self.tail;
+        operation.after.extend_from_slice(after);
+        let is_cooperative = operation.class.is_cooperative();
+        let follows = self.tail.filter(|_| self.has_begun || number == 0);
+        // SAFETY: the caller makes the same promise.
+        let point = match unsafe { pool.start(&mut operation, owners) } {
+            Ok(Start::OnQueue(point)) => point,
+            Ok(Start::OnEngine(fence)) => hold_back(pool, follows, operation, Some(fence), owners),
+            Err(error) if may_refuse => return Err(error),
+            _ => hold_back(pool, follows, operation, None, owners),
+        };
+        if is_cooperative {
+            pool.note_cooperative(point);
+        }
+        Ok(point)
+    }
 }
 
 impl Submitter {
@@ -52,7 +115,7 @@ impl Submitter {
         &self,
         uses: &[Use<'_>],
         lanes: &mut [Lane<'_>],
-        parts: Vec<Part<'_>>,
+        parts: &mut [Part<'_>],
         steps: usize,
     ) -> Result<()> {
         debug_assert!(parts.last().is_some_and(|last| last.lane == 0));
@@ -74,44 +137,34 @@ impl Submitter {
             backoff.pause()?;
         };
         let mut earlier = Dependencies::from_iter(state.tail.map(Dependency::result));
-        let mut locked = Locked::all(uses);
-        (locked.check(self.id, &mut earlier)).map_err(|error| error.on(self.pool.agent()))?;
+        let mut locked = Locked::all(uses, self.id);
+        (locked.check(&mut earlier)).map_err(|error| error.on(self.pool.agent()))?;
         drop_implied(&mut earlier);
 
         lanes[0].tail = state.tail;
         let (mut segments, mut committed) = (SmallVec::<[SyncPoint; 16]>::new(), 0);
-        for (index, part) in parts.into_iter().enumerate() {
+        let mut after = Vec::with_capacity(earlier.len() + lanes.len());
+        for (index, part) in parts.iter_mut().enumerate() {
             let lane = &mut lanes[part.lane];
-            let (pool, owners) = (&lane.submitter.pool, part.submission.owners);
-            let mut operation = lane.submitter.operation(part.submission);
-            operation.previous = lane.tail;
-            let follows = lane.tail.filter(|_| lane.has_begun || part.lane == 0);
-            match follows.filter(|_| lane.has_begun) {
-                Some(tail) => operation.after.push(Dependency::result(tail)),
-                None => operation.after.extend_from_slice(&earlier),
+            after.clear();
+            match lane.tail.filter(|_| lane.has_begun) {
+                Some(tail) => after.push(Dependency::result(tail)),
+                None => after.extend_from_slice(&earlier),
             }
-            let others = part
-                .after
-                .iter()
-                .map(|&it| Dependency::result(segments[it]));
-            operation.after.extend(others);
-            let is_cooperative = operation.class.is_cooperative();
+            for &segment in part.after {
+                after.push(Dependency::result(segments[segment]));
+            }
             // SAFETY: the caller answers for the work, and its memory is recorded as in use below.
-            let point = match unsafe { pool.start(&mut operation, owners) } {
-                Ok(Start::OnQueue(point)) => point,
-                Ok(Start::OnEngine(fence)) => {
-                    hold_back(pool, follows, operation, Some(fence), owners)
+            let point = unsafe {
+                match lane.try_append(part, &after) {
+                    Some(point) => point,
+                    None => (lane.start(part.lane, &mut part.submission, &after, index == 0))
+                        .map_err(|error| state.check().err().unwrap_or(error))?,
                 }
-                Err(error) if index == 0 => return state.check().and(Err(error)),
-                // After an error the completion thread tries again, and fails it if need be.
-                _ => hold_back(pool, follows, operation, None, owners),
             };
             (lane.tail, lane.has_begun) = (Some(point), true);
-            if is_cooperative {
-                pool.note_cooperative(point);
-            }
             if let Some(end) = part.uses_end {
-                locked.commit(committed..end, self.id, point);
+                locked.commit_part(committed..end, point);
                 committed = end;
                 segments.push(point);
             }

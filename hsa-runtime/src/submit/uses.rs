@@ -3,7 +3,6 @@
 use std::ops::Range;
 
 use hsa::{Error, ErrorKind, Result};
-use smallvec::SmallVec;
 
 use crate::order::{Access, Dependencies, Hazards, Refusal, StreamId};
 use crate::queue::{SyncPoint, failure_count};
@@ -13,6 +12,7 @@ use crate::sync::{Held, Mutex, Rank};
 pub(crate) type Tracker = Mutex<Hazards<SyncPoint>>;
 
 /// One access to a range of bytes that is not empty.
+#[derive(Clone)]
 pub(crate) struct Use<'a> {
     tracker: &'a Tracker,
     range: Range<usize>,
@@ -22,20 +22,29 @@ pub(crate) struct Use<'a> {
     checked_as: Option<Access>,
 }
 
-/// Uses whose trackers are all locked, so that no other operation comes between their check and
-/// their commit. Two uses may share a tracker, which is why these are not ordinary guards.
+/// An operation's uses, in a form that is walked without making a list.
+pub(crate) trait Uses<'a> {
+    /// Calls `visit` with each, until that returns nothing. They are the same at every call.
+    fn try_each(&self, visit: impl FnMut(Use<'a>) -> Option<()>) -> Option<()>;
+}
+
+/// Uses whose trackers a stream has locked, so that no other operation comes between their check and
+/// their commit. Two uses may share a tracker, which is why these are not ordinary guards. The
+/// stream's own lock is held meanwhile, so no other thread acts in its name.
 pub(super) struct Locked<'u, 'a> {
     uses: &'u [Use<'a>],
-    trackers: SmallVec<[&'a Tracker; 8]>,
+    stream: StreamId,
     _held: Held,
 }
 
-/// Like [`Locked`], for a few uses and with no list.
-pub(super) struct TryLocked<'u, 'a> {
-    uses: &'u [Use<'a>],
-    /// A bit for each use that has locked its tracker.
-    lockers: u32,
-    _held: Held,
+impl<'a> Uses<'a> for [Use<'a>] {
+    #[inline(always)]
+    fn try_each(&self, mut visit: impl FnMut(Use<'a>) -> Option<()>) -> Option<()> {
+        for used in self {
+            visit(used.clone())?;
+        }
+        Some(())
+    }
 }
 
 impl<'a> Use<'a> {
@@ -55,79 +64,125 @@ impl<'a> Use<'a> {
         Self { checked_as, ..self }
     }
 
-    /// Calls `visit` with its tracker.
-    ///
     /// # Safety
     ///
-    /// The caller holds the tracker's lock.
+    /// The caller holds the tracker's lock, and has no other reference to what that guards.
     #[inline(always)]
-    unsafe fn with_hazards<T>(&self, visit: impl FnOnce(&mut Hazards<SyncPoint>) -> T) -> T {
-        // SAFETY: the lock is held, and the reference ends before the next begins.
-        visit(unsafe { &mut *self.tracker.unranked().data_ptr() })
-    }
-
-    /// # Safety
-    ///
-    /// The caller holds the tracker's lock.
-    #[inline(always)]
-    unsafe fn commit(&self, stream: StreamId, point: SyncPoint) {
+    #[expect(clippy::mut_from_ref)]
+    unsafe fn hazards(&self) -> &mut Hazards<SyncPoint> {
         // SAFETY: the caller makes the same promise.
-        unsafe {
-            self.with_hazards(
-                #[inline(always)]
-                |hazards| hazards.commit(stream, self.range.clone(), self.access, point),
-            )
-        }
+        unsafe { &mut *self.tracker.value_ptr() }
     }
 }
 
+/// Has `submit` submit an operation and records its uses, if they need nothing but the order of
+/// `stream`, whose lock the caller holds.
+///
+/// The trackers are locked as they come, which is safe from deadlock because this gives up rather than
+/// wait. No guard unlocks them, since its destructor would force all the uses out of registers, so
+/// `submit` must not panic.
+#[inline(always)]
+pub(super) fn if_clear<'a>(
+    uses: &(impl Uses<'a> + ?Sized),
+    stream: StreamId,
+    submit: impl FnOnce() -> Option<SyncPoint>,
+) -> Option<SyncPoint> {
+    let (_held, failures) = (Held::new(Rank::Hazards), failure_count());
+    let are_clear = uses.try_each(
+        #[inline(always)]
+        |used| {
+            if !used.tracker.try_lock_for(stream.0) {
+                return None;
+            }
+            // SAFETY: it has just been locked.
+            let hazards = unsafe { used.hazards() };
+            hazards
+                .is_clear(stream, used.access, failures)
+                .then_some(())
+        },
+    );
+    let Some(point) = (if are_clear.is_some() { submit() } else { None }) else {
+        unlock(uses, stream);
+        return None;
+    };
+    uses.try_each(
+        #[inline(always)]
+        |used| {
+            // SAFETY: every use's tracker has been locked.
+            unsafe { used.hazards() }.commit_clear(stream, used.range.clone(), used.access, point);
+            Some(())
+        },
+    );
+    unlock(uses, stream);
+    Some(point)
+}
+
+#[inline(always)]
+fn unlock<'a>(uses: &(impl Uses<'a> + ?Sized), stream: StreamId) {
+    uses.try_each(
+        #[inline(always)]
+        |used| {
+            // SAFETY: only this thread acts for the stream, and it keeps no reference to hazards.
+            unsafe { used.tracker.unlock_for(stream.0) };
+            Some(())
+        },
+    );
+}
+
 impl<'u, 'a> Locked<'u, 'a> {
-    /// Locks them in the order of their addresses, which keeps two threads from a deadlock.
     #[inline]
-    pub(super) fn all(uses: &'u [Use<'a>]) -> Self {
-        let held = Held::new(Rank::Hazards);
-        let mut trackers = SmallVec::<[&Tracker; 8]>::new();
-        if !uses.is_empty() {
-            trackers.extend(uses.iter().map(|used| used.tracker));
-            trackers.sort_unstable_by_key(|tracker| std::ptr::from_ref(*tracker));
-            trackers.dedup_by_key(|tracker| std::ptr::from_ref(*tracker));
-        }
-        for tracker in &trackers {
-            std::mem::forget(tracker.unranked().lock());
-        }
-        Self {
+    pub(super) fn all(uses: &'u [Use<'a>], stream: StreamId) -> Self {
+        let locked = Self {
             uses,
-            trackers,
-            _held: held,
+            stream,
+            _held: Held::new(Rank::Hazards),
+        };
+        if !uses.iter().all(|used| used.tracker.try_lock_for(stream.0)) {
+            locked.wait_for_all();
         }
+        locked
+    }
+
+    /// Starts again in the order of their addresses, which keeps two threads from a deadlock.
+    #[cold]
+    fn wait_for_all(&self) {
+        unlock(self.uses, self.stream);
+        let mut trackers = Vec::from_iter(self.uses.iter().map(|used| used.tracker));
+        trackers.sort_unstable_by_key(|tracker| std::ptr::from_ref(*tracker));
+        trackers.iter().for_each(|it| it.lock_for(self.stream.0));
     }
 
     /// Adds the work of other streams that the uses must follow.
     #[inline]
-    pub(super) fn check(
-        &mut self,
-        stream: StreamId,
-        after: &mut Dependencies<SyncPoint>,
-    ) -> Result<()> {
+    pub(super) fn check(&mut self, after: &mut Dependencies<SyncPoint>) -> Result<()> {
         let failures = failure_count();
         for used in self.uses {
             if let Some(access) = used.checked_as {
-                let check = |it: &mut Hazards<SyncPoint>| {
-                    it.check(stream, used.range.clone(), access, failures, after)
-                };
                 // SAFETY: this holds the lock of every use's tracker.
-                unsafe { used.with_hazards(check) }.map_err(explain)?;
+                let hazards = unsafe { used.hazards() };
+                (hazards.check(self.stream, used.range.clone(), access, failures, after))
+                    .map_err(explain)?;
             }
         }
         Ok(())
     }
 
-    /// Records that the operation `point` makes the uses with these indices.
+    /// Records that the operation `point` makes the uses.
     #[inline]
-    pub(super) fn commit(&mut self, indices: Range<usize>, stream: StreamId, point: SyncPoint) {
+    pub(super) fn commit(&mut self, point: SyncPoint) {
+        for used in self.uses {
+            // SAFETY: this holds the lock of every use's tracker.
+            let hazards = unsafe { used.hazards() };
+            hazards.commit_and_prune(self.stream, used.range.clone(), used.access, point);
+        }
+    }
+
+    /// Records that `point`, one of a graph's operations, makes the uses with these indices.
+    #[inline]
+    pub(super) fn commit_part(&mut self, indices: Range<usize>, point: SyncPoint) {
         for used in &self.uses[indices] {
             // SAFETY: this holds the lock of every use's tracker.
-            unsafe { used.commit(stream, point) };
+            unsafe { used.hazards() }.commit(self.stream, used.range.clone(), used.access, point);
         }
     }
 }
@@ -135,57 +190,7 @@ impl<'u, 'a> Locked<'u, 'a> {
 impl Drop for Locked<'_, '_> {
     #[inline]
     fn drop(&mut self) {
-        for tracker in &self.trackers {
-            // SAFETY: this locked the tracker, and its guard was forgotten.
-            unsafe { tracker.unranked().force_unlock() };
-        }
-    }
-}
-
-impl<'u, 'a> TryLocked<'u, 'a> {
-    /// Locks them as they come, which is safe from deadlock because it gives up rather than wait.
-    /// It also gives up unless they need nothing but the order of `stream`.
-    #[inline(always)]
-    pub(super) fn if_clear(uses: &'u [Use<'a>], stream: StreamId) -> Option<Self> {
-        debug_assert!(uses.len() <= u32::BITS as usize);
-        let failures = failure_count();
-        let mut locked = Self {
-            uses,
-            lockers: 0,
-            _held: Held::new(Rank::Hazards),
-        };
-        for (index, used) in uses.iter().enumerate() {
-            let is_same = |earlier: &Use<'_>| std::ptr::eq(earlier.tracker, used.tracker);
-            if !uses[..index].iter().any(is_same) {
-                std::mem::forget(used.tracker.unranked().try_lock()?);
-                locked.lockers |= 1 << index;
-            }
-            // SAFETY: this use or an earlier one has locked the tracker.
-            if !unsafe { used.with_hazards(|it| it.is_clear(stream, used.access, failures)) } {
-                return None;
-            }
-        }
-        Some(locked)
-    }
-
-    #[inline(always)]
-    pub(super) fn commit(self, stream: StreamId, point: SyncPoint) {
-        for used in self.uses {
-            // SAFETY: this holds the lock of every use's tracker.
-            unsafe { used.commit(stream, point) };
-        }
-    }
-}
-
-impl Drop for TryLocked<'_, '_> {
-    #[inline(always)]
-    fn drop(&mut self) {
-        for (index, used) in self.uses.iter().enumerate() {
-            if self.lockers & 1 << index != 0 {
-                // SAFETY: this use locked the tracker, and its guard was forgotten.
-                unsafe { used.tracker.unranked().force_unlock() };
-            }
-        }
+        unlock(self.uses, self.stream);
     }
 }
 

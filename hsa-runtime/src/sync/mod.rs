@@ -5,7 +5,7 @@ mod lock;
 mod worker;
 
 pub(crate) use guard::{catch_panic, forbid_waiting, may_wait};
-pub(crate) use lock::{Guard, Held, Mutex, Rank};
+pub(crate) use lock::{Condvar, Guard, Held, Mutex, Rank};
 pub(crate) use worker::{Job, Workers, spawn};
 
 /// The value, if this was the last reference to it. The usual case takes no atomic instruction.

@@ -6,10 +6,9 @@ use std::thread::{self, JoinHandle, ThreadId};
 use std::time::{Duration, Instant};
 
 use hsa::{Error, ErrorKind, Result};
-use parking_lot::Condvar;
 
 use super::guard::catch_panic;
-use super::lock::Mutex;
+use super::lock::{Condvar, Mutex};
 
 /// A thread ends after so long without a job, unless it is the last.
 const IDLE_LIMIT: Duration = Duration::from_secs(5);

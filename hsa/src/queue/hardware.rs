@@ -9,7 +9,7 @@ use hsa_sys::*;
 
 use super::protocol::Ring;
 use crate::ffi::{Failure, call};
-use crate::{Result, Status};
+use crate::{Packet, Result, Status};
 
 /// Words in a packet.
 const WORDS: usize = 16;
@@ -81,6 +81,14 @@ impl HardwareQueue {
     pub(super) fn write_index(&self) -> u64 {
         // SAFETY: the queue is live.
         unsafe { (self.api.hsa_queue_load_write_index_relaxed)(self.raw()) }
+    }
+
+    /// The kernel object of the latest packet to have been written in the slot of `index`.
+    pub(super) fn kernel_object(&self, index: u64) -> u64 {
+        const OFFSET: usize = std::mem::offset_of!(hsa_kernel_dispatch_packet_t, kernel_object);
+        // SAFETY: the queue is live, and the field lies aligned in the slot.
+        unsafe { AtomicU64::from_ptr(self.slot(index).byte_add(OFFSET).cast()) }
+            .load(Ordering::Relaxed)
     }
 
     pub(super) fn enable_profiling(&self) -> Result<(), Failure> {
@@ -189,10 +197,16 @@ impl Ring for HardwareQueue {
         unsafe { (self.api.hsa_queue_load_read_index_scacquire)(self.raw()) }
     }
 
+    /// On the index itself, as a kernel that enqueues does. ROCr's function does no more, for a
+    /// profiler's queue too (`CasWriteIndexRelaxed` in amd_aql_queue.cpp and intercept_queue.h).
     #[inline]
     fn compare_and_swap_write_index(&self, expected: u64, new: u64) -> u64 {
-        // SAFETY: the queue is live.
-        unsafe { (self.api.hsa_queue_cas_write_index_relaxed)(self.raw(), expected, new) }
+        let queue = self.raw().cast::<amd_queue_t>();
+        // SAFETY: every queue of ROCr is an `amd_queue_t`, whose indices are only used atomically.
+        let index = unsafe { AtomicU64::from_ptr(&raw mut (*queue).write_dispatch_id) };
+        let (Ok(old) | Err(old)) =
+            index.compare_exchange(expected, new, Ordering::Relaxed, Ordering::Relaxed);
+        old
     }
 
     #[inline]
@@ -209,6 +223,34 @@ impl Ring for HardwareQueue {
     unsafe fn publish(&self, index: u64, header: u32) {
         // SAFETY: the slot is the caller's, and aligned.
         unsafe { AtomicU32::from_ptr(self.slot(index)) }.store(header, Ordering::Release);
+    }
+
+    /// In words of 64 bits, so that a packet which has just been built goes straight from registers
+    /// into the ring.
+    #[inline(always)]
+    unsafe fn write_packet(&self, index: u64, packet: Packet) {
+        let (slot, [first, rest @ ..]) = (self.slot(index), packet.words());
+        // SAFETY: the slot is the caller's and aligned, and the GPU reads only its first word for now.
+        unsafe {
+            slot.add(2).cast::<[u64; 7]>().write(rest);
+            slot.add(1).write((first >> 32) as u32);
+            AtomicU32::from_ptr(slot).store(first as u32, Ordering::Release);
+        }
+    }
+
+    #[inline]
+    unsafe fn write_run(&self, first: u64, packets: &[Packet]) {
+        let mut slot = self.slot(first);
+        for packet in packets {
+            let (header, body) = packet.split();
+            // SAFETY: as in `write_packet`, and the run ends within the ring.
+            unsafe {
+                slot.add(1)
+                    .copy_from_nonoverlapping(body.as_ptr(), WORDS - 1);
+                AtomicU32::from_ptr(slot).store(header, Ordering::Release);
+                slot = slot.add(WORDS);
+            }
+        }
     }
 
     /// Through the function and never the register, so that profilers see the packets.

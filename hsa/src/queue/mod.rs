@@ -310,6 +310,33 @@ impl Queue {
         unsafe { cursor.try_submit(&self.hardware, packets) }
     }
 
+    /// The cheapest way to submit one packet, which leaves room for `spare` more.
+    ///
+    /// It never asks the GPU how far it has got, and serves only ordinary queues. So false, with
+    /// nothing submitted, means only that [`try_submit`](Self::try_submit) has to be asked instead.
+    ///
+    /// # Safety
+    ///
+    /// As for [`submit`](Self::submit). The process must not be a forked child, which
+    /// [`Runtime::check`](crate::Runtime::check) rules out.
+    #[inline(always)]
+    pub unsafe fn try_push(&mut self, packet: Packet, spare: u32) -> bool {
+        let cursor = (self.cursor.get_mut()).unwrap_or_else(PoisonError::into_inner);
+        // SAFETY: the caller vouches for the packet.
+        *self.is_plain.get_mut() && unsafe { cursor.try_push(&self.hardware, packet, spare) }
+    }
+
+    /// What the last `count` packets have where a dispatch has its kernel object, oldest first, as
+    /// far as the ring still holds them. It lets an error name the kernels in flight.
+    pub fn recent_kernel_objects(&mut self, count: u64) -> Vec<u64> {
+        if health::is_forked() {
+            return Vec::new();
+        }
+        let end = lock(&self.cursor).write;
+        let indices = end.saturating_sub(count.min(self.size().into()))..end;
+        indices.map(|it| self.hardware.kernel_object(it)).collect()
+    }
+
     /// # Safety
     ///
     /// As for [`submit`](Self::submit).

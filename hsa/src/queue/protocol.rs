@@ -41,6 +41,34 @@ pub(super) trait Ring {
     /// The caller has reserved `index`, and its packet is safe to run.
     unsafe fn publish(&self, index: u64, header: u32);
 
+    /// Writes and publishes a packet.
+    ///
+    /// # Safety
+    ///
+    /// As for [`publish`](Self::publish).
+    #[inline]
+    unsafe fn write_packet(&self, index: u64, packet: Packet) {
+        let (header, body) = packet.split();
+        // SAFETY: the caller makes the same promise.
+        unsafe {
+            self.write_body(index, body);
+            self.publish(index, header);
+        }
+    }
+
+    /// Writes and publishes packets from `first` on, which do not wrap round the ring.
+    ///
+    /// # Safety
+    ///
+    /// As for [`publish`](Self::publish), for each.
+    #[inline]
+    unsafe fn write_run(&self, first: u64, packets: &[Packet]) {
+        for (index, packet) in (first..).zip(packets) {
+            // SAFETY: the caller makes the same promise.
+            unsafe { self.write_packet(index, *packet) };
+        }
+    }
+
     /// Tells the consumer that packets up to and including `last` are published.
     fn ring_doorbell(&self, last: u64);
 }
@@ -77,28 +105,43 @@ impl Cursor {
         ring: &impl Ring,
         packets: &[Packet],
     ) -> Option<u64> {
-        let Some((head, rest)) = packets.split_first() else {
+        if packets.is_empty() {
             return Some(self.write);
-        };
-        let first = self.reserve(ring, packets.len() as u64)?;
-        let put = |index, packet: &Packet| {
-            let (header, body) = packet.split();
-            // SAFETY: `index` is reserved, and the caller vouches for the packet.
-            unsafe {
-                ring.write_body(index, body);
-                ring.publish(index, header);
-            }
-        };
-        put(first, head);
-        for (index, packet) in (first + 1..).zip(rest) {
-            // Both sizes are powers of two, so the end of the ring is such a place too.
-            if index & (ring.slots().min(BATCH) - 1) == 0 {
-                ring.ring_doorbell(index - 1);
-            }
-            put(index, packet);
         }
-        ring.ring_doorbell(self.write - 1);
+        let first = self.reserve(ring, packets.len() as u64)?;
+        // Both sizes are powers of two, so a run also ends at the end of the ring.
+        let (period, mut index, mut rest) = (ring.slots().min(BATCH), first, packets);
+        while !rest.is_empty() {
+            let room = period - (index & (period - 1));
+            let (run, later) = rest.split_at(rest.len().min(room as usize));
+            // SAFETY: the slots are reserved, and the caller vouches for the packets.
+            unsafe { ring.write_run(index, run) };
+            index += run.len() as u64;
+            ring.ring_doorbell(index - 1);
+            rest = later;
+        }
         Some(first)
+    }
+
+    /// Publishes one packet, if that leaves room for `spare` more as far as is known without asking
+    /// the hardware.
+    ///
+    /// # Safety
+    ///
+    /// The packet is safe to run.
+    #[inline(always)]
+    pub(super) unsafe fn try_push(&mut self, ring: &impl Ring, packet: Packet, spare: u32) -> bool {
+        let index = self.write;
+        if index + u64::from(spare) >= self.limit
+            || ring.compare_and_swap_write_index(index, index + 1) != index
+        {
+            return false;
+        }
+        self.write = index + 1;
+        // SAFETY: the slot is reserved, and the caller vouches for the packet.
+        unsafe { ring.write_packet(index, packet) };
+        ring.ring_doorbell(index);
+        true
     }
 
     /// Takes slots only when they are free. An add would take them first, and a producer that then

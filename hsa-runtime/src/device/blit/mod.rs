@@ -61,7 +61,6 @@ impl<F: Fn(&mut [u8])> BlitLaunch<F> {
     #[inline(always)]
     pub(crate) fn kernel(&self, footprint: Footprint) -> Kernel {
         Kernel {
-            object: self.object,
             kernarg: (self.kernarg_size, KERNARG_ALIGN),
             footprint,
         }
@@ -70,7 +69,7 @@ impl<F: Fn(&mut [u8])> BlitLaunch<F> {
     /// The launch, with an argument block of its own.
     #[cold]
     pub(crate) fn build(&self, footprint: Footprint) -> Result<Launch> {
-        Launch::new(self.kernel(footprint), None, |block| Ok(self.encode(block)))
+        Launch::encode(self.kernel(footprint), None, |block| Ok(self.encode(block)))
     }
 
     /// Fills the argument block, and returns the packet.

@@ -3,6 +3,7 @@
 //! Every packet has the barrier bit, so a queue runs one at a time, and that is all the order that
 //! the streams on it need. Its timeline's lock guards all of it.
 
+mod append;
 mod withdraw;
 mod write;
 
@@ -10,22 +11,26 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use hsa::{Barrier, Error, Packet, Queue, Result, Scope, Signal};
+use hsa::{Barrier, Dispatch, Error, Packet, Queue, Result, Scope, Signal};
 
 use super::class::QueueClass;
 use super::external::Handover;
 use super::fence::{Fence, FencePool};
 use super::kernargs::{CHUNKS, KernargRing};
-use super::operation::{Observer, Operation};
+use super::operation::{Kernel, Observer, Operation};
 use super::pool::QueuePool;
 use super::predictor::WaitPredictor;
-use crate::order::{Footprint, StreamId, Visibility};
+use super::timeline::SyncPoint;
+use crate::order::{Footprint, NO_EPOCH, StreamId, Visibility};
 use crate::services::QueueKey;
 
-pub(super) use write::Awaited;
+pub(crate) use append::with_fences;
+pub(super) use write::{Awaited, AwaitedList, FewAwaited, MAX_AWAITED};
 
 /// See [`Ring::probes`].
 const PROBES: u8 = 16;
+/// How often a queue that nobody waits for looks for barriers that it has passed.
+const WAITS_PER_LOOK: usize = 32;
 
 #[repr(C)] // What a launch touches comes first, in few cache lines.
 pub(super) struct Ring {
@@ -33,6 +38,9 @@ pub(super) struct Ring {
     submitted: u64,
     /// The stream of the latest operation.
     last_stream: Option<StreamId>,
+    /// While the epoch is this, a kernel that touches only local memory needs no fence, signal or
+    /// backup. Whatever may change that sets it to [`NO_EPOCH`].
+    plain_epoch: u64,
     /// What every kernel gets, because of the chip or a setting.
     least_fences: Footprint,
     /// Kernels have run since the last release at system scope.
@@ -43,14 +51,11 @@ pub(super) struct Ring {
     probes: u8,
     predictor: WaitPredictor,
     visibility: Visibility,
-    /// The kernel object of each packet, 0 for a barrier, so that an error can name kernels.
-    /// Longer than the ring, since a running kernel's slot may have been reused.
-    kernels: Box<[u64]>,
-    /// Barriers for other timelines that are not known to have passed, oldest first.
-    waits: VecDeque<Wait>,
     /// Before everything that its packets name, so that it is released first.
     queue: Queue,
     kernargs: KernargRing,
+    /// Barriers for other timelines that are not known to have passed, oldest first.
+    waits: VecDeque<Wait>,
     /// Oldest first.
     checkpoints: VecDeque<Checkpoint>,
     /// The value of the latest checkpoint.
@@ -60,6 +65,10 @@ pub(super) struct Ring {
     fences: FencePool,
     /// The operations from the first of `waits` on, in case they have to be withdrawn.
     backups: VecDeque<Backup>,
+    /// The same for kernels that came the short way.
+    kernel_backups: VecDeque<KernelBackup>,
+    /// With so many `waits`, it is time to look for those that have been passed.
+    next_look: usize,
     /// Falls by one each time that the queue arrives at one of `waits`. Made on first need.
     arrivals: Option<Arrivals>,
     /// The last operation that waits for a signal from outside, directly or through other queues.
@@ -72,7 +81,7 @@ pub(super) struct Ring {
     /// The timeline's value before the first packet.
     origin: u64,
     /// The ring's own index of the first packet.
-    first_index: Option<u64>,
+    first_index: u64,
     pub(super) key: QueueKey,
     pub(super) class: QueueClass,
 }
@@ -103,9 +112,18 @@ struct Wait {
 
 struct Backup {
     value: u64,
-    /// A launch's arguments are left in the ring, at this address.
-    kernarg: u64,
     operation: Operation,
+}
+
+/// Its arguments are left in the ring.
+#[derive(Clone, Copy)]
+struct KernelBackup {
+    value: u64,
+    stream: StreamId,
+    previous: SyncPoint,
+    kernel: Kernel,
+    packet: Dispatch,
+    kernarg: u64,
 }
 
 struct Arrivals {
@@ -136,12 +154,13 @@ impl Ring {
         Ok(Box::new(Self {
             submitted: 0,
             last_stream: None,
+            plain_epoch: NO_EPOCH,
             least_fences: pool.least_fences(),
             is_dirty: false,
             probes: PROBES,
             predictor: WaitPredictor::default(),
             visibility: Visibility::default(),
-            kernels: vec![0; 2 * queue.size() as usize].into(),
+            first_index: queue.read_index(),
             waits: VecDeque::new(),
             queue,
             kernargs,
@@ -150,12 +169,13 @@ impl Ring {
             proven: 0,
             fences,
             backups: VecDeque::new(),
+            kernel_backups: VecDeque::new(),
+            next_look: 0,
             arrivals: None,
             last_blocking: 0,
             handovers: VecDeque::new(),
             withdrawn: Vec::new(),
             origin: 0,
-            first_index: None,
             key,
             class: class.clone(),
         }))
@@ -172,6 +192,13 @@ impl Ring {
         self.submitted
     }
 
+    /// Whether the packet `value` is one of this ring's, and not of its timeline's earlier users.
+    #[inline]
+    pub(super) fn has(&self, value: u64) -> bool {
+        value > self.origin
+    }
+
+    #[inline]
     pub(super) fn last_stream(&self) -> Option<StreamId> {
         self.last_stream
     }
@@ -184,8 +211,13 @@ impl Ring {
     /// Whether some packet waits for a signal from outside, which may take any time.
     #[inline]
     pub(super) fn is_blocked(&mut self) -> bool {
+        self.last_blocking > self.proven && self.is_still_blocked()
+    }
+
+    #[cold]
+    fn is_still_blocked(&mut self) -> bool {
         let blocks = |wait: &Wait| wait.is_blocking && !wait.fence.has_fired();
-        if self.last_blocking > self.proven && !self.waits.iter().rev().any(blocks) {
+        if !self.waits.iter().rev().any(blocks) {
             self.last_blocking = 0;
         }
         self.last_blocking > self.proven
@@ -231,6 +263,7 @@ impl Ring {
     #[inline]
     pub(super) fn expect_wait(&mut self, value: u64, pool: &QueuePool) -> Result<()> {
         self.predictor.note_wait();
+        self.plain_epoch = NO_EPOCH;
         self.flush_to(value, pool)
     }
 
@@ -268,7 +301,7 @@ impl Ring {
             .fences(Scope::None, release)
             .completion(fence.signal());
         // SAFETY: the packet names only the fence, which the checkpoint keeps.
-        unsafe { self.publish(&[barrier.into()], &[0]) };
+        unsafe { self.publish_one(barrier.into()) };
         self.add_checkpoint(fence, observer);
     }
 
@@ -285,40 +318,36 @@ impl Ring {
         self.flushed = self.submitted;
     }
 
-    /// Publishes packets, for which the caller has found room. `kernels` has the kernel object of
-    /// each.
+    /// Publishes packets, for which the caller has found room.
     ///
     /// # Safety
     ///
     /// Everything that the packets name must stay valid until they have finished.
-    #[inline(always)]
-    unsafe fn publish(&mut self, packets: &[Packet], kernels: &[u64]) {
+    unsafe fn publish(&mut self, packets: &[Packet]) {
         // SAFETY: the caller keeps alive what the packets name.
-        let index = unsafe { self.queue.try_submit(packets) };
-        if index.is_none() || self.first_index.is_none() {
+        if unsafe { self.queue.try_submit(packets) }.is_none() {
+            // HIP has filled the shared queue meanwhile. Its kernels need nothing of ours to end,
+            // and this fails only when all GPU work has.
+            debug_assert!(self.class == QueueClass::GlobalWaveSync);
             // SAFETY: as above.
-            unsafe { self.finish_publishing(index, packets) };
+            _ = unsafe { self.queue.submit(packets) };
         }
-        let mask = self.kernels.len() - 1;
-        for &kernel in kernels {
-            self.submitted += 1;
-            self.kernels[self.submitted as usize & mask] = kernel;
-        }
+        self.submitted += packets.len() as u64;
     }
 
     /// # Safety
     ///
     /// As for [`publish`](Self::publish).
-    #[cold]
-    unsafe fn finish_publishing(&mut self, mut index: Option<u64>, packets: &[Packet]) {
-        if index.is_none() {
-            // HIP has filled the shared queue meanwhile. Its kernels need nothing of ours to end,
-            // and this fails only when all GPU work has.
-            debug_assert!(self.class == QueueClass::GlobalWaveSync);
-            // SAFETY: the caller makes the same promise.
-            index = unsafe { self.queue.submit(packets) }.ok();
+    #[inline(never)]
+    unsafe fn publish_one(&mut self, packet: Packet) {
+        // SAFETY: the caller makes the same promise, and a forked child never gets a timeline's lock.
+        unsafe {
+            if self.queue.try_push(packet, 0) {
+                self.submitted += 1;
+            } else {
+                self.publish(&[packet]);
+            }
         }
-        self.first_index = self.first_index.or(index);
     }
 
     /// Takes the checkpoints that have fired off the record, and returns the last one's value.
@@ -354,13 +383,30 @@ impl Ring {
         self.proven
     }
 
+    /// On a queue that nobody waits for, nothing else would let old fences be reused.
+    #[inline]
+    fn look_for_passed_waits(&mut self) {
+        if self.waits.len() >= self.next_look {
+            self.forget_waits_up_to(self.last_arrival());
+        }
+    }
+
     /// Lets go of the barriers that the packet `finished` comes after.
     fn forget_waits_up_to(&mut self, finished: u64) {
-        let passed = self.waits.partition_point(|wait| wait.value <= finished);
-        self.waits.drain(..passed);
+        if self.waits.is_empty() && self.handovers.is_empty() {
+            return;
+        }
+        while (self.waits.front()).is_some_and(|wait| wait.value <= finished) {
+            self.waits.pop_front();
+        }
+        self.next_look = self.waits.len() + WAITS_PER_LOOK;
         let first_needed = self.waits.front().map_or(u64::MAX, |wait| wait.value);
-        let unneeded = self.backups.partition_point(|it| it.value < first_needed);
-        self.backups.drain(..unneeded);
+        while (self.backups.front()).is_some_and(|it| it.value < first_needed) {
+            self.backups.pop_front();
+        }
+        while (self.kernel_backups.front()).is_some_and(|it| it.value < first_needed) {
+            self.kernel_backups.pop_front();
+        }
         while (self.handovers.front()).is_some_and(|(value, _)| *value <= finished) {
             self.handovers.pop_front();
         }
@@ -368,18 +414,12 @@ impl Ring {
 
     /// The value of the last packet that the GPU has taken out of the ring.
     fn last_taken(&self) -> u64 {
-        let first = self.first_index.unwrap_or(u64::MAX);
-        let taken = self.queue.read_index().saturating_sub(first);
+        let taken = self.queue.read_index() - self.first_index;
         self.submitted.min(self.origin + taken)
     }
 
-    /// The kernel objects that may be running or waiting, oldest first.
-    pub(super) fn kernels_in_flight(&self) -> Vec<u64> {
-        let size = self.kernels.len() as u64;
-        let finished = self.finished().max(self.submitted.saturating_sub(size));
-        (finished + 1..=self.submitted)
-            .map(|value| self.kernels[(value % size) as usize])
-            .filter(|&kernel| kernel != 0)
-            .collect()
+    /// The kernel objects that may be running or waiting, oldest first, among other numbers.
+    pub(super) fn kernels_in_flight(&mut self) -> Vec<u64> {
+        (self.queue).recent_kernel_objects(self.submitted - self.finished())
     }
 }

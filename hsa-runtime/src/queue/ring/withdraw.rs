@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use hsa::Result;
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
-use super::{Backup, Ring};
-use crate::order::{StreamId, finished_before};
+use super::{KernelBackup, Ring};
+use crate::order::{Dependency, StreamId, finished_before};
 use crate::queue::class::QueueClass;
 use crate::queue::external::Handover;
-use crate::queue::operation::{Observer, Operation, Work};
+use crate::queue::operation::{Launch, Observer, Operation, Work};
 
 /// What a ring held after some packet.
 pub(in crate::queue) struct Withdrawn {
@@ -51,7 +51,11 @@ impl Ring {
     pub(in crate::queue) fn withdraw_after(&mut self, last: u64) -> Withdrawn {
         let kept = self.backups.partition_point(|it| it.value <= last);
         let backups = self.backups.split_off(kept).into_iter();
-        let mut operations = Vec::from_iter(backups.map(|backup| self.restore(backup)));
+        let mut operations = Vec::from_iter(backups.map(|it| (it.value, it.operation)));
+        let kept = self.kernel_backups.partition_point(|it| it.value <= last);
+        let kernels = self.kernel_backups.split_off(kept).into_iter();
+        operations.extend(kernels.map(|it| (it.value, self.restore(it))));
+        operations.sort_by_key(|(value, _)| *value);
         let (restored, mut observers) = (operations.len(), Vec::new());
 
         let kept = self.checkpoints.partition_point(|it| it.value <= last);
@@ -85,12 +89,15 @@ impl Ring {
         self.handovers.iter().map(|(_, handover)| &**handover)
     }
 
-    fn restore(&self, backup: Backup) -> (u64, Operation) {
-        let mut operation = backup.operation;
-        if let Work::Launch(launch) = &mut operation.work {
-            launch.arguments = self.kernargs.read(backup.kernarg, launch.kernel.kernarg.0);
+    fn restore(&self, backup: KernelBackup) -> Operation {
+        let arguments = self.kernargs.read(backup.kernarg, backup.kernel.kernarg.0);
+        let launch = Launch::new(backup.kernel, None, arguments, backup.packet);
+        Operation {
+            stream: backup.stream,
+            class: self.class.clone(),
+            after: smallvec![Dependency::result(backup.previous)],
+            ..Operation::internal(Work::Launch(Box::new(launch)))
         }
-        (backup.value, operation)
     }
 
     /// Wakes the threads that sleep on withdrawn fences. The ring must have been stopped. A fence

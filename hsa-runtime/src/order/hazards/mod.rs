@@ -7,9 +7,11 @@
 //!
 //! Most accesses conflict with nothing: all unfinished work on the allocation is of the same
 //! stream, or only reads. A summary of who reads and who writes shows that at a glance, and the
-//! access is then just appended to a log. Only when streams meet is the log folded into an
-//! [interval map](Segments), which answers for each byte. Entries whose work succeeds before that
-//! are dropped unread.
+//! access is then just appended to a log. When streams meet, a [short log](short_log) is searched as
+//! it is. A long one is folded into an [interval map](Segments), which answers for each byte. Entries
+//! whose work succeeds before that are dropped unread.
+
+mod short_log;
 
 use std::ops::Range;
 
@@ -38,14 +40,9 @@ pub(crate) enum Refusal<P> {
     ReadOnly,
 }
 
-/// The streams that may have unfinished work of one kind.
+/// The streams that may have unfinished work of one kind: none, one or many, in one word.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Users {
-    None,
-    One(StreamId),
-    /// Several streams, or something else that calls for the full check.
-    Many,
-}
+struct Users(u64);
 
 /// What the host is doing with the memory.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -82,17 +79,34 @@ pub(crate) struct Hazards<P> {
 }
 
 impl Users {
+    const NONE: Self = Self(0);
+    /// Several streams, or something else that calls for the full check. No stream has this id.
+    const MANY: Self = Self(u64::MAX - 1);
+
+    #[inline(always)]
+    fn one(stream: StreamId) -> Self {
+        Self(stream.0.get())
+    }
+
     #[inline(always)]
     fn are_only(self, stream: StreamId) -> bool {
-        self == Self::One(stream) || self == Self::None
+        self == Self::one(stream) || self == Self::NONE
     }
 
     #[inline(always)]
     fn add(&mut self, stream: StreamId) {
-        if *self == Self::None {
-            *self = Self::One(stream);
-        } else if *self != Self::One(stream) {
-            *self = Self::Many;
+        self.join(Self::one(stream));
+    }
+
+    /// Adds `others`, which are not none.
+    #[inline(always)]
+    fn join(&mut self, others: Self) {
+        if *self != others {
+            *self = if *self == Self::NONE {
+                others
+            } else {
+                Self::MANY
+            };
         }
     }
 }
@@ -101,8 +115,8 @@ impl<P: Point> Hazards<P> {
     pub(crate) const fn new() -> Self {
         Self {
             failures_seen: 0,
-            writers: Users::None,
-            readers: Users::None,
+            writers: Users::NONE,
+            readers: Users::NONE,
             last_write: None,
             last_reads: [None, None],
             log: Vec::new(),
@@ -122,6 +136,7 @@ impl<P: Point> Hazards<P> {
     }
 
     /// Adds the work of other streams that an access must follow.
+    #[inline]
     pub(crate) fn check(
         &mut self,
         stream: StreamId,
@@ -133,10 +148,28 @@ impl<P: Point> Hazards<P> {
         if self.is_clear(stream, access, failures) {
             return Ok(());
         }
+        self.check_in_full(stream, range, access, failures, dependencies)
+    }
+
+    fn check_in_full(
+        &mut self,
+        stream: StreamId,
+        range: Range<usize>,
+        access: Access,
+        failures: u64,
+        dependencies: &mut Dependencies<P>,
+    ) -> Result<(), Refusal<P>> {
         match (self.host, access) {
             (Host::Away, _) | (Host::Reading(_) | Host::ReadOnly, Access::Read) => {}
             (Host::ReadOnly, _) => return Err(Refusal::ReadOnly),
             _ => return Err(Refusal::Borrowed),
+        }
+        if self.failures_seen == failures && self.has_only_a_short_log() {
+            let known = dependencies.len();
+            if self.check_log(stream, &range, access, dependencies) {
+                return Ok(());
+            }
+            dependencies.truncate(known);
         }
         self.fold();
         self.effort += 1;
@@ -166,6 +199,50 @@ impl<P: Point> Hazards<P> {
         Ok(())
     }
 
+    /// Like [`commit`](Self::commit), and a write also forgets what it supersedes. That keeps the log
+    /// short while streams take turns.
+    #[inline]
+    pub(crate) fn commit_and_prune(
+        &mut self,
+        stream: StreamId,
+        range: Range<usize>,
+        access: Access,
+        at: P,
+    ) {
+        if access != Access::Read && self.has_only_a_short_log() {
+            self.forget_within(&range);
+        }
+        self.commit(stream, range, access, at);
+    }
+
+    /// Like [`commit`](Self::commit) for an access that [is clear](Self::is_clear), by the latest
+    /// operation of its timeline.
+    #[inline(always)]
+    pub(crate) fn commit_clear(
+        &mut self,
+        stream: StreamId,
+        range: Range<usize>,
+        access: Access,
+        at: P,
+    ) {
+        let stamp = Stamp { point: at, stream };
+        if access != Access::Read {
+            self.writers = Users::one(stream);
+            return self.log_write(Entry { range, stamp });
+        }
+        self.readers.add(stream);
+        for last in &mut self.last_reads {
+            if let Some(last) = last
+                && last.stamp.point.timeline() == at.timeline()
+                && last.range == range
+            {
+                last.stamp = stamp;
+                return;
+            }
+        }
+        self.log_new_read(Entry { range, stamp });
+    }
+
     /// Records an access of an operation that follows all that [`check`](Self::check) gave it.
     #[inline(always)]
     pub(crate) fn commit(&mut self, stream: StreamId, range: Range<usize>, access: Access, at: P) {
@@ -176,10 +253,15 @@ impl<P: Point> Hazards<P> {
             return self.log_read(Entry { range, stamp });
         }
         self.writers.add(stream);
+        self.log_write(Entry { range, stamp });
+    }
+
+    #[inline(always)]
+    fn log_write(&mut self, write: Entry<P>) {
         match &mut self.last_write {
-            Some(last) if last.range == range => last.stamp = stamp,
+            Some(last) if last.range == write.range => last.stamp = write.stamp,
             last => {
-                if let Some(older) = last.replace(Entry { range, stamp }) {
+                if let Some(older) = last.replace(write) {
                     self.append(older, true);
                 }
             }
@@ -197,6 +279,11 @@ impl<P: Point> Hazards<P> {
                 return;
             }
         }
+        self.log_new_read(read);
+    }
+
+    #[inline(always)]
+    fn log_new_read(&mut self, read: Entry<P>) {
         // The second slot lets two streams take turns without filling the log.
         let slot = usize::from(self.last_reads[0].is_some());
         if let Some(older) = self.last_reads[slot].replace(read) {
@@ -260,13 +347,13 @@ impl<P: Point> Hazards<P> {
         self.segments.prune();
         self.effort = 0;
         (self.writers, self.readers) = match self.host {
-            Host::Away => (Users::None, Users::None),
-            Host::Reading(_) | Host::ReadOnly => (Users::None, Users::Many),
-            Host::Writing => (Users::Many, Users::Many),
+            Host::Away => (Users::NONE, Users::NONE),
+            Host::Reading(_) | Host::ReadOnly => (Users::NONE, Users::MANY),
+            Host::Writing => (Users::MANY, Users::MANY),
         };
         for segment in self.segments.iter() {
             match &segment.write {
-                Some(write) if write.point.has_failed() => self.writers = Users::Many,
+                Some(write) if write.point.has_failed() => self.writers = Users::MANY,
                 Some(write) => self.writers.add(write.stream),
                 None => {}
             }
@@ -310,7 +397,7 @@ impl<P: Point> Hazards<P> {
 
     /// Refuses work that writes, from now on.
     pub(crate) fn make_read_only(&mut self) {
-        (self.host, self.readers) = (Host::ReadOnly, Users::Many);
+        (self.host, self.readers) = (Host::ReadOnly, Users::MANY);
     }
 
     /// Refuses work that writes until [`Self::return_from_host`]. No write may be unfinished.
@@ -321,7 +408,7 @@ impl<P: Point> Hazards<P> {
             // A shared borrow proves that the guard for writing was forgotten.
             _ => 0,
         };
-        (self.host, self.readers) = (Host::Reading(guards + 1), Users::Many);
+        (self.host, self.readers) = (Host::Reading(guards + 1), Users::MANY);
     }
 
     /// Refuses all work until [`Self::return_from_host`], and mends what failed work wrote. No work
@@ -329,7 +416,7 @@ impl<P: Point> Hazards<P> {
     pub(crate) fn lend_for_writing(&mut self) {
         debug_assert!(self.unfinished(false).next().is_none());
         self.clear();
-        (self.host, self.writers, self.readers) = (Host::Writing, Users::Many, Users::Many);
+        (self.host, self.writers, self.readers) = (Host::Writing, Users::MANY, Users::MANY);
     }
 
     pub(crate) fn is_lent_for_writing(&self) -> bool {
@@ -356,14 +443,10 @@ impl<P: Point> Hazards<P> {
     #[inline]
     pub(crate) fn hand_over(&mut self) {
         self.host = Host::Away;
-        if self.writers == Users::None {
-            return;
+        if self.writers != Users::NONE {
+            (self.readers).join(std::mem::replace(&mut self.writers, Users::NONE));
         }
-        match std::mem::replace(&mut self.writers, Users::None) {
-            Users::One(stream) => self.readers.add(stream),
-            _ => self.readers = Users::Many,
-        }
-        if !self.log.is_empty() || self.segments.len() != 0 {
+        if self.log.len() | self.segments.len() != 0 {
             self.demote_older_writes();
         }
         if let Some(write) = self.last_write.take() {
@@ -380,7 +463,7 @@ impl<P: Point> Hazards<P> {
     /// Forgets everything. No work may be unfinished.
     #[inline]
     pub(crate) fn clear(&mut self) {
-        (self.host, self.writers, self.readers) = (Host::Away, Users::None, Users::None);
+        (self.host, self.writers, self.readers) = (Host::Away, Users::NONE, Users::NONE);
         (self.last_write, self.last_reads) = (None, [None, None]);
         self.log.clear();
         if self.segments.len() != 0 {

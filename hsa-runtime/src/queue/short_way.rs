@@ -1,0 +1,133 @@
+//! Starting the commonest operations with everything else left out.
+//!
+//! Both functions here serve a stream that carries on where it is, on a ring. They decline whatever
+//! needs more thought, and [`QueuePool::start`] then does it.
+
+use std::sync::Arc;
+
+use hsa::Dispatch;
+
+use super::in_flight::Owner;
+use super::operation::{Batch, Kernel};
+use super::pool::QueuePool;
+use super::ring::{Awaited, FewAwaited};
+use super::timeline::{Hardware, SyncPoint};
+use crate::order::{Dependency, Point, StreamId};
+
+/// A barrier, or prebuilt packets, for [`SyncPoint::append_after`].
+pub(crate) struct Follower<'a> {
+    pub(crate) stream: StreamId,
+    /// All that it follows.
+    pub(crate) after: &'a [Dependency<SyncPoint>],
+    pub(crate) batch: Option<&'a Arc<Batch>>,
+    pub(crate) owners: &'a [Owner],
+}
+
+impl SyncPoint {
+    /// The short way to launch a kernel that follows nothing but this point, its stream's latest.
+    /// Nothing comes back if that cannot be done at once, or if `encode` fails.
+    ///
+    /// # Safety
+    ///
+    /// As for [`QueuePool::start`].
+    #[inline(always)]
+    pub(crate) unsafe fn append(
+        self,
+        stream: StreamId,
+        kernel: Kernel,
+        owner: Option<&Owner>,
+        epoch: u64,
+        encode: impl FnOnce(&mut [u8]) -> Option<Dispatch>,
+    ) -> Option<Self> {
+        let state = &mut *self.timeline.lock();
+        let Hardware::Open(ring) = &mut state.hardware else {
+            return None;
+        };
+        if !ring.suits(stream, self.value) {
+            return None;
+        }
+        let held_until = match owner {
+            Some(owner) => state.in_flight.try_hold(owner)?,
+            None => &mut 0,
+        };
+        // SAFETY: the caller makes the same promise.
+        let Some(value) = (unsafe { ring.append(stream, self, kernel, epoch, encode) }) else {
+            state.in_flight.forget_unused();
+            return None;
+        };
+        *held_until = value;
+        Some(self.timeline.point(value))
+    }
+
+    /// The short way to put `follower` on the ring of this point, its stream's latest. All else that it
+    /// follows must be on rings too, and be in no trouble.
+    ///
+    /// # Safety
+    ///
+    /// As for [`QueuePool::start`].
+    pub(crate) unsafe fn append_after(
+        self,
+        pool: &QueuePool,
+        follower: &Follower<'_>,
+    ) -> Option<Self> {
+        let mut awaited = FewAwaited::new();
+        for &Dependency { point, .. } in follower.after {
+            if point.timeline.id() != self.timeline.id() {
+                point.add_fence(pool, &mut awaited)?;
+            }
+        }
+
+        let state = &mut *self.timeline.lock();
+        let Hardware::Open(ring) = &mut state.hardware else {
+            return None;
+        };
+        // As in `try_queue`: either recovery finds the barrier, or the withdrawal shows here.
+        if ring.last_stream() != Some(follower.stream)
+            || state.in_flight.has_many_owners()
+            || awaited.iter().any(|it| it.fence.is_withdrawn())
+            || follower.after.iter().any(|it| it.point.has_failed())
+        {
+            return None;
+        }
+        if awaited.is_empty() && follower.batch.is_none() {
+            let is_over = |it: &Dependency<Self>| it.point == self || it.point.has_succeeded();
+            return follower.after.iter().all(is_over).then_some(self);
+        }
+        // SAFETY: the caller makes the same promise, and the owners are held below.
+        let value = unsafe { ring.append_after(pool, follower, &mut awaited) }?;
+        for owner in follower.owners {
+            *state.in_flight.hold(owner) = value;
+        }
+        Some(self.timeline.point(value))
+    }
+
+    /// Adds the fence that a queue of `waiter` has to wait for, unless this has stopped.
+    #[inline(always)]
+    fn add_fence(self, waiter: &QueuePool, awaited: &mut FewAwaited) -> Option<()> {
+        if self.has_stopped() {
+            return Some(());
+        }
+        let state = &mut *self.timeline.lock();
+        self.timeline.retire(state);
+        if self.has_stopped() {
+            return Some(());
+        }
+        let (Hardware::Open(ring), Some(pool)) = (&mut state.hardware, &state.pool) else {
+            return None;
+        };
+        if self.value <= state.stopped || ring.is_blocked() {
+            return None;
+        }
+        ring.expect_wait(self.value, pool).ok()?;
+        let is_external = !std::ptr::eq(waiter, &**pool) || ring.has_external_writes();
+        let checkpoint = ring.checkpoint_for(self.value)?;
+        checkpoint.is_awaited = true;
+        let fence = Awaited {
+            fence: checkpoint.fence.clone(),
+            is_external,
+            can_fail: true,
+            is_blocking: false,
+        };
+        awaited.try_push(fence).ok()
+    }
+}
