@@ -52,6 +52,7 @@ mod stream;
 
 mod compile;
 mod graph;
+mod ipc;
 mod link;
 mod module;
 
@@ -61,16 +62,17 @@ pub use device::{Device, shutdown};
 pub use graph::{Graph, Node};
 pub use heap::MemoryStats;
 pub use hip::HipStream;
-pub use hsa::{self, Backend, Error, ErrorKind, Priority, Result};
+pub use hsa::{self, Advice, Backend, Error, ErrorKind, ManagedInfo, Priority, Result};
 pub use hsa_object;
+pub use ipc::{DmaBuf, ExportedEvent, ImportedEvent};
 pub use kernel::{
     Arg, Args, Arguments, Bool, Extent, Grid, Groups, In, InOut, InOutSlice, InSlice, Items,
     Kernel, Local, Out, OutSlice, Param, RawArguments, Reinterpret, SafeKernel, Signature, Tracked,
     Untyped,
 };
 pub use memory::{
-    AddressMap, AsSlice, AsSliceMut, Buffer, DevicePtr, HasElements, HostBuffer, Ptr, ReadGuard,
-    SharedSlice, Slice, SliceMut, WriteGuard,
+    AddressMap, AsSlice, AsSliceMut, Buffer, DevicePtr, GrowingBuffer, HasElements, HostBuffer,
+    Ptr, ReadGuard, SharedSlice, Slice, SliceMut, WriteGuard,
 };
 pub use module::Module;
 pub use queue::ExternalSignal;

@@ -84,7 +84,8 @@ impl Named for Variable {
     }
 
     fn is_listed(&self) -> bool {
-        !self.name.starts_with("__hip_cuid_")
+        // The second is the initial value of a `__managed__` variable, and has the same C++ name.
+        !self.name.starts_with("__hip_cuid_") && !self.name.ends_with(".managed")
     }
 }
 

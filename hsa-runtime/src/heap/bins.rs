@@ -242,6 +242,15 @@ impl Bins {
         is_over
     }
 
+    /// Takes a block of the pool back only to free it.
+    pub(super) fn retire(&mut self, mut block: OwnedBlock) {
+        self.stats.in_use -= block.size;
+        self.stats.awaiting_release += block.size;
+        // A stream takes over only pending blocks that it has allocated itself.
+        block.requester = Requester::Runtime;
+        self.pending_free.push_back(block);
+    }
+
     #[cold]
     fn add_bin(&mut self, block: OwnedBlock) {
         if self.by_size.len() >= MANY_BINS && self.by_size.len() == self.by_size.capacity() {

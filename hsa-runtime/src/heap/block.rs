@@ -6,9 +6,11 @@ use std::panic::Location;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 
-use hsa::{Agent, Allocation, Error, ErrorKind, Result};
+use hsa::{Agent, Allocation, DmaBuf, Error, ErrorKind, ExportedMemory, IpcHandle, Result};
+use once_cell::sync::OnceCell;
 use smallvec::SmallVec;
 
+use super::growth::{Growth, Surplus};
 use crate::order::{Access, Dependencies, Hazards, Point, Refusal, StreamId};
 use crate::queue::{Context, Deadline, SyncPoint, failure_count};
 use crate::submit::{Tracker, explain};
@@ -38,7 +40,11 @@ pub(crate) enum Requester {
 
 /// What owns a block's memory.
 pub(crate) enum Backing {
-    Pool(Allocation),
+    /// Shared only with an export of it.
+    Pool(Arc<Allocation>),
+    Growing(Arc<Growth>),
+    /// The end that a growing buffer has given up.
+    Surplus(#[expect(dead_code, reason = "it is there to be dropped")] Surplus),
     /// Memory that we cannot grant access to, kept alive by `owner` or by the user.
     Other {
         reachable_from: Vec<Agent>,
@@ -52,6 +58,9 @@ pub(crate) struct Mapping {
     reachable: AtomicU64,
     address: u64,
     pub(crate) backing: Backing,
+    /// Another process or device may be using it, even after the buffer has been dropped.
+    is_exported: AtomicBool,
+    export: OnceCell<Box<ExportedMemory>>,
 }
 
 /// Dropping a block releases its memory, so only a cache does, once the block is idle.
@@ -99,6 +108,9 @@ impl Mapping {
             Backing::Pool(allocation) if allocation.pool().is_reachable_from(agent)? => {
                 allocation.allow(agent)
             }
+            Backing::Growing(growth) if growth.pool().is_reachable_from(agent)? => {
+                growth.allow(agent)
+            }
             Backing::Other { reachable_from, .. } if reachable_from.contains(agent) => Ok(()),
             _ => {
                 let operation = format!("reach the memory at {:#x}", self.address);
@@ -107,6 +119,30 @@ impl Mapping {
                 Err(error.remedy("copy it to a buffer of this device first"))
             }
         }
+    }
+
+    /// What other processes open it by, until the block is freed.
+    pub(crate) fn export(&self) -> Result<IpcHandle> {
+        let export = || ExportedMemory::new(self.for_export()?.clone()).map(Box::new);
+        Ok(self.export.get_or_try_init(export)?.handle())
+    }
+
+    pub(crate) fn export_dma_buf(&self) -> Result<DmaBuf> {
+        self.for_export()?.export_dma_buf()
+    }
+
+    fn for_export(&self) -> Result<&Arc<Allocation>> {
+        let Backing::Pool(allocation) = &self.backing else {
+            let reason = "no stream of this process has allocated it";
+            let error = Error::new(ErrorKind::Unsupported, "export a buffer", reason);
+            return Err(error.remedy("copy it to a buffer from `Stream::alloc`"));
+        };
+        self.is_exported.store(true, Ordering::Relaxed);
+        Ok(allocation)
+    }
+
+    pub(crate) fn is_exported(&self) -> bool {
+        self.is_exported.load(Ordering::Relaxed)
     }
 }
 
@@ -127,6 +163,8 @@ impl Block {
                 reachable: AtomicU64::new(0),
                 address,
                 backing,
+                is_exported: AtomicBool::new(false),
+                export: OnceCell::new(),
             }),
         })
     }
@@ -142,7 +180,20 @@ impl Block {
     }
 
     pub(crate) fn is_owned_by<T: Any>(&self) -> bool {
-        matches!(&self.mapping.backing, Backing::Other { owner, .. } if owner.is::<T>())
+        self.owner::<T>().is_some()
+    }
+
+    /// What owns memory that is not from a pool, if that is a `T`.
+    pub(crate) fn owner<T: Any>(&self) -> Option<&T> {
+        match &self.mapping.backing {
+            Backing::Other { owner, .. } => owner.downcast_ref(),
+            _ => None,
+        }
+    }
+
+    /// Whether freeing it gives memory back to its cache's pool.
+    pub(super) fn takes_from_pool(&self) -> bool {
+        !matches!(self.mapping.backing, Backing::Other { .. })
     }
 
     /// Takes out what owns the memory of a block that is idle, and exposed no more.

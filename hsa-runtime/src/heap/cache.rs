@@ -181,7 +181,29 @@ impl Cache {
             self.needs_sweep.store(true, Ordering::Relaxed);
             self.context.start_ticking();
         }
-        Block::new(address, size, self.home, Backing::Pool(allocation))
+        Block::new(
+            address,
+            size,
+            self.home,
+            Backing::Pool(Arc::new(allocation)),
+        )
+    }
+
+    /// Takes memory from the pool that will be no block of this cache. Cached memory gives way to it
+    /// as it does to a block.
+    pub(super) fn allocate_beside<T>(&self, allocate: impl Fn() -> Result<T>) -> Result<T> {
+        loop {
+            let freed = self.freed.load(Ordering::Acquire);
+            match allocate() {
+                Err(error) if error.kind() == ErrorKind::OutOfMemory => {
+                    self.reclaim(error, freed)?
+                }
+                outcome => {
+                    self.known_free.store(0, Ordering::Relaxed);
+                    return outcome;
+                }
+            }
+        }
     }
 
     /// The work that the requester has to wait for, because too much of what it dropped is in use.
@@ -209,7 +231,10 @@ impl Cache {
         if self.freed.load(Ordering::Acquire) != freed || stats.cached > 0 {
             return Ok(());
         }
-        let pending = bins.pending_free.iter_mut().find(|block| block.is_pooled);
+        let pending = bins
+            .pending_free
+            .iter_mut()
+            .find(|block| block.takes_from_pool());
         let busy = pending.map(unfinished).filter(|_| may_wait());
         drop((bins, freeing));
         match busy {
@@ -237,6 +262,12 @@ impl Cache {
         if must_free {
             self.sweep_after_drop();
         }
+    }
+
+    /// Like [`give_back`](Self::give_back), for a block of the pool that must never be reused.
+    pub(crate) fn retire(&self, block: OwnedBlock) {
+        self.bins.lock().retire(block);
+        self.sweep_after_drop();
     }
 
     #[cold]
@@ -276,13 +307,14 @@ impl Cache {
             };
             drop(bins);
             if self.have_stopped(&unfinished(&mut block)) {
-                let size = block.size;
+                let (size, makes_room) = (block.size, block.takes_from_pool());
                 if let Some(Backing::Pool(allocation)) = Block::into_backing(block) {
-                    outcomes.push(allocation.close());
-                    self.freed.fetch_add(1, Ordering::Release);
+                    // `hsa` holds on to an export that is open elsewhere, and frees it later.
+                    outcomes.extend(Arc::into_inner(allocation).map(hsa::Allocation::close));
                     self.bins.lock().stats.awaiting_release -= size;
                     freed += size;
                 }
+                self.freed.fetch_add(makes_room.into(), Ordering::Release);
                 bins = self.bins.lock();
             } else {
                 bins = self.bins.lock();

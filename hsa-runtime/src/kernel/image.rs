@@ -1,13 +1,14 @@
 //! One code object, loaded on one device.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use hsa::{Executable, Result};
 use hsa_object::CodeObject;
 
 use crate::device::Device;
+use crate::memory::HostBuffer;
 use crate::services::Attachment;
 use crate::tool::{self, ModuleGuard};
 
@@ -18,6 +19,8 @@ pub(crate) struct Image {
     pub(crate) executable: Executable,
     /// The kernels that are known to wait for their whole grid, by symbol.
     grid_syncs: HashSet<String>,
+    /// The memory of its `__managed__` variables, by their symbols, if it has any.
+    pub(crate) managed: OnceLock<BTreeMap<String, HostBuffer<u8>>>,
 }
 
 /// What tools and error messages know of the code.
@@ -42,6 +45,7 @@ impl Image {
             attachment,
             executable,
             grid_syncs: grid_syncs.map(|it| it.symbol().to_owned()).collect(),
+            managed: OnceLock::new(),
         }))
     }
 

@@ -31,4 +31,11 @@ impl Lease {
             sanitizer.handed_out(self.address());
         }
     }
+
+    /// Notes that another process or device may write to it, unseen.
+    pub(crate) fn note_shared(&self) {
+        if let Some(sanitizer) = self.device.context().sanitizer {
+            sanitizer.shared(self.address());
+        }
+    }
 }

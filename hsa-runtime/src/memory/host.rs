@@ -13,7 +13,7 @@ use crate::device::Device;
 use crate::heap::{Backing, Block, Home, Requester};
 use crate::queue::{Context, Deadline};
 
-/// Elements in page-locked host memory. Copies to and from it need no staging, and kernels can
+/// Elements in page-locked or [managed](Device::managed) host memory. Copies to and from it need no staging, and kernels can
 /// take it like a [`Buffer`](crate::Buffer).
 ///
 /// The host reaches the elements through [`read`](Self::read) and [`write`](Self::write), which
@@ -183,12 +183,16 @@ impl<T: Pod> HostBuffer<T> {
     pub fn into_vec(mut self) -> Result<Vec<T>> {
         // Asked first: while a graph shares the lease, it could start new work after the wait.
         let lease = &mut self.lease;
+        let is_vec = |it: &Block| it.is_owned_by::<LockedVec<T>>() || it.is_owned_by::<Vec<T>>();
         if lease.is_unique()
-            && (lease.block()).is_some_and(|block| block.is_owned_by::<LockedVec<T>>())
+            && lease.block().is_some_and(is_vec)
             && wait_until_unused(lease).is_ok()
-            && let Some(Ok(locked)) = lease.take_owner().map(|owner| owner.downcast())
+            && let Some(owner) = lease.take_owner()
         {
-            return LockedVec::into_vec(*locked);
+            return match owner.downcast() {
+                Ok(locked) => LockedVec::into_vec(*locked),
+                Err(owner) => Ok(*owner.downcast().expect("it is one of the two")),
+            };
         }
         // After a memory fault, work that only read it may never be known to have stopped.
         Ok(self.read()?.to_vec())

@@ -9,7 +9,7 @@ use super::annotate;
 use crate::device::Device;
 use crate::heap::{Backing, Block, Home, OwnedBlock, Requester};
 use crate::order::{Access, Footprint, Locality};
-use crate::queue::Owner;
+use crate::queue::{Owner, SyncPoint};
 use crate::submit::Use;
 use crate::sync::into_last;
 use crate::tool::{self, DataOp, DataOpKind, Place};
@@ -95,9 +95,27 @@ impl Lease {
     ) -> Result<Self> {
         let location = Location::caller();
         if tool::active() {
-            return Self::allocate_observed(location, device, home, size, requester, stream);
+            let take = move || Self::take_for(Some(location), device, home, size, requester);
+            return Self::allocate_observed(location, device, home, size, stream, take);
         }
         Self::take_for(Some(location), device, home, size, requester)
+    }
+
+    /// Like [`allocate`](Self::allocate), for a block that `create` makes and no cache keeps.
+    #[track_caller]
+    pub(crate) fn allocate_uncached(
+        device: &Device,
+        home: Home,
+        size: usize,
+        create: impl FnOnce() -> Result<OwnedBlock>,
+    ) -> Result<Self> {
+        let location = Location::caller();
+        device.context().check()?;
+        Self::allocate_observed(location, device, home, size, None, || {
+            let mut block = create()?;
+            block.announced = Some((location, size));
+            Ok(Self::new(device, Some(block)))
+        })
     }
 
     #[cold]
@@ -106,13 +124,13 @@ impl Lease {
         device: &Device,
         home: Home,
         size: usize,
-        requester: Requester,
         stream: Option<u64>,
+        allocate: impl FnOnce() -> Result<Self>,
     ) -> Result<Self> {
         let place = place(device, home, 0);
         let op = data_op(DataOpKind::Allocate, device, stream, place, size, location);
         let mut span = tool::data_op(op);
-        let outcome = Self::take_for(Some(location), device, home, size, requester);
+        let outcome = allocate();
         if let Ok(lease) = &outcome {
             span.allocated(lease.address());
         }
@@ -189,6 +207,14 @@ impl Lease {
         self.block().map_or(Ok(()), |it| it.synchronize(context))
     }
 
+    /// The work in flight that may use it, through its address too.
+    pub(crate) fn possible_users(&self) -> Vec<SyncPoint> {
+        match self.block() {
+            Some(block) if block.is_exposed() => self.device.context().tails(),
+            block => block.map_or(Vec::new(), |block| block.unfinished().into_vec()),
+        }
+    }
+
     /// Takes out the owner of memory that is not from a pool. The lease must be unique, and all work
     /// on it must have finished.
     pub(crate) fn take_owner(&mut self) -> Option<Box<dyn std::any::Any + Send + Sync>> {
@@ -196,7 +222,7 @@ impl Lease {
         self.conceal(&mut block);
         match Block::into_backing(block)? {
             Backing::Other { owner, .. } => Some(owner),
-            Backing::Pool(_) => None,
+            _ => None,
         }
     }
 
@@ -222,6 +248,7 @@ impl Lease {
         annotate::dropped(context.sanitizer, &block);
         self.conceal(&mut block);
         match context.runtime.check() {
+            Ok(()) if block.mapping.is_exported() => device.caches().of(block.home).retire(block),
             Ok(()) => device.caches().of(block.home).give_back(block),
             Err(_) => (context.runtime).keep(block, "a faulted GPU may still use it"),
         }

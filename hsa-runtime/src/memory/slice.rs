@@ -199,6 +199,9 @@ impl<T> fmt::Debug for SliceMut<'_, T> {
 /// Gives a buffer type with the fields `lease` and `len` its views.
 macro_rules! impl_views {
     ($buffer:ident) => {
+        impl_views!($buffer, synchronize: |buffer| buffer.lease.synchronize());
+    };
+    ($buffer:ident, synchronize: |$this:ident| $synchronize:expr) => {
         impl<T: Pod> $buffer<T> {
             /// The number of elements.
             pub fn len(&self) -> usize {
@@ -264,7 +267,8 @@ macro_rules! impl_views {
             /// Waits for all work that reads or writes it, on any stream. Fails if work that wrote
             /// it has failed.
             pub fn synchronize(&self) -> Result<()> {
-                self.lease.synchronize()
+                let $this = self;
+                $synchronize
             }
         }
 

@@ -55,8 +55,11 @@ impl Loaded {
     }
 
     pub(super) fn image(&self, part: usize) -> Result<&Arc<Image>> {
-        self.images[part]
-            .get_or_try_init(|| Image::load(&self.device, &self.library.code_object(part)?))
+        self.images[part].get_or_try_init(|| {
+            let object = self.library.code_object(part)?;
+            let image = Image::load(&self.device, &object)?;
+            super::managed::bind(&image, &object).map(|()| image)
+        })
     }
 
     fn plans(&self, part: usize, kind: KernelKind) -> Result<Vec<Plan>> {
@@ -170,23 +173,37 @@ pub(super) fn plan<P: Signature>(
     if plan.entry.needs_services {
         let device = image.device();
         let write = |address, bytes: &[u8]| {
-            let stream = device.stream()?;
             let lease = device_memory(device, address, bytes.len(), true);
-            stream.upload_into(bytes, &mut Buffer::new(lease, bytes.len()))?;
-            let written = stream.synchronize();
-            if written.is_err() && stream.submitter().tail().is_some() {
-                let reason = "a copy to one of its variables may still run";
-                device.context().runtime.keep(image.clone(), reason);
-            }
-            written
+            let mut variable = Buffer::new(lease, bytes.len());
+            change_variables(image, |stream| stream.upload_into(bytes, &mut variable))
         };
         (device.queues().services).prepare(&image.attachment, kernel, &write)?;
     }
     Ok(plan)
 }
 
+/// Lets `change` put copies to and from an image's variables on a stream, and waits for them.
+pub(super) fn change_variables(
+    image: &Arc<Image>,
+    change: impl FnOnce(&Stream) -> Result<()>,
+) -> Result<()> {
+    let device = image.device();
+    let stream = device.stream()?;
+    let (changed, waited) = (change(&stream), stream.synchronize());
+    if waited.is_err() && stream.submitter().tail().is_some() {
+        let reason = "a copy to one of its variables may still run";
+        device.context().runtime.keep(image.clone(), reason);
+    }
+    changed.and(waited)
+}
+
 /// Bytes of device memory that the caller keeps alive until the work on them has stopped.
-fn device_memory(device: &Device, address: u64, size: usize, is_writable: bool) -> Lease {
+pub(super) fn device_memory(
+    device: &Device,
+    address: u64,
+    size: usize,
+    is_writable: bool,
+) -> Lease {
     let backing = Backing::Other {
         reachable_from: vec![device.agent().clone()],
         owner: Box::new(()),

@@ -1,6 +1,7 @@
 //! Modules: files of device code, loaded on a device.
 
 mod loaded;
+mod managed;
 
 use std::fmt;
 use std::sync::Arc;
@@ -13,7 +14,7 @@ use loaded::Loaded;
 use crate::device::Device;
 use crate::kernel::{Kernel, Signature};
 use crate::link;
-use crate::memory::Buffer;
+use crate::memory::{Buffer, HostBuffer, Slice};
 use crate::queue::{Deadline, Owner};
 
 /// Device code, loaded on one device. Clones are the same module.
@@ -205,18 +206,47 @@ impl Module {
         };
         let (part, variable) = (self.0.library.find_variable(name))
             .map_err(|error| refuse(ErrorKind::NotFound, error.to_string()).with_source(error))?;
-        let symbol = self.0.image(part)?.executable.variable(variable.name())?;
-        let (address, size) = (symbol.address(), symbol.len());
+        let image = self.0.image(part)?;
+        let (lease, size) = match image.managed.get().and_then(|it| it.get(variable.name())) {
+            Some(memory) => (Slice::from(memory).view.lease.clone(), memory.len()),
+            None => {
+                let symbol = image.executable.variable(variable.name())?;
+                let lease = (self.0).global(symbol.address(), symbol.len(), variable.is_writable());
+                (lease.with_parent(self.0.clone()), symbol.len())
+            }
+        };
         if size.checked_rem(size_of::<T>()) != Some(0)
-            || !address.is_multiple_of(align_of::<T>() as u64)
+            || !lease.address().is_multiple_of(align_of::<T>() as u64)
         {
             let element = std::any::type_name::<T>();
             let reason = format!("its {size} bytes are no whole number of aligned {element}");
             return Err(refuse(ErrorKind::InvalidArgument, reason).remedy("ask for its own type"));
         }
-        let lease = self.0.global(address, size, variable.is_writable());
-        let lease = lease.with_parent(self.0.clone());
         Ok(Buffer::new(lease, size / size_of::<T>()))
+    }
+
+    /// A `__managed__` variable as a buffer that the host reads and writes in place. Each load of a
+    /// module has its own, where HIP has one for all devices. [`global`](Self::global) gives the
+    /// same memory for copies, and is safe.
+    ///
+    /// # Safety
+    ///
+    /// A kernel that names the variable does not show that in its arguments, so no guard waits for
+    /// it. While a guard of the buffer lives, no such kernel may be in flight, and no other buffer
+    /// from this call for the same variable may be read or written by the host.
+    #[doc(alias = "__managed__")]
+    pub unsafe fn managed<T: Pod>(&self, name: &str) -> Result<HostBuffer<T>> {
+        let buffer = self.global::<T>(name)?;
+        let view = Slice::from(&buffer).view;
+        if view.gpu().is_some() && !buffer.is_empty() {
+            let operation = format!("find the managed variable `{name}`");
+            let error = Error::new(ErrorKind::InvalidArgument, operation, "it lies on the GPU");
+            return Err((error.on(self.device().agent()))
+                .remedy("declare it `__managed__`, or use `Module::global`"));
+        }
+        // SAFETY: the host has these elements at the GPUs' address, `global` has checked their
+        // alignment, and the caller keeps their other users away.
+        Ok(unsafe { HostBuffer::new(view.lease.clone(), view.address() as usize, buffer.len()) })
     }
 
     /// Waits for its launches, runs its destructors and unloads it, reporting every failure.

@@ -10,6 +10,7 @@ mod fill;
 mod hip;
 mod keep;
 mod launch;
+mod prefetch;
 mod rect;
 mod rect_staging;
 mod staging;

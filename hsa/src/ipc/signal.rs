@@ -82,6 +82,7 @@ pub struct ImportedSignal {
     // Before the lease, which keeps the exporter from destroying it.
     signal: Signal,
     export: u64,
+    reaches_all_gpus: bool,
     _lease: Lease,
 }
 
@@ -110,9 +111,13 @@ impl ImportedSignal {
             }
             Signal::from_raw(runtime, signal)
         };
+        // A handle for a dma-buf of host memory starts with a page's address, a process id and a 1.
+        let [low, high, _, is_host, ..] = raw.handle;
+        let is_dma_buf = low.is_multiple_of(4096) && high < 1 << 24 && is_host == 1;
         Ok(Self {
             signal,
             export,
+            reaches_all_gpus: !is_dma_buf,
             _lease: lease,
         })
     }
@@ -121,6 +126,13 @@ impl ImportedSignal {
     /// [`check`](Self::check), and then release them with [`Signal::store`].
     pub fn signal(&self) -> &Signal {
         &self.signal
+    }
+
+    /// Whether packets on any GPU may name it. If not, only the host and the machine's first GPU may
+    /// use it: when ROCr shares by dma-bufs (`HSA_ENABLE_IPC_MODE_LEGACY=0`), it maps the signal for
+    /// that one GPU alone (`Runtime::IPCAttach` in runtime.cpp), and any other faults.
+    pub fn reaches_all_gpus(&self) -> bool {
+        self.reaches_all_gpus
     }
 
     /// Fails with [`ErrorKind::Disconnected`](crate::ErrorKind::Disconnected) once the exporter has

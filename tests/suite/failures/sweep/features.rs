@@ -3,16 +3,15 @@
 use std::os::fd::AsFd;
 
 use hsa::{AddressRange, Agent, PhysicalMemory, PoolKind, Priority, Queue, Result};
-use hsa::{Advice, ManagedMemory, Signal};
-use hsa::{ExportedMemory, ExportedSignal, ImportedMemory, ImportedSignal};
-use hsa_runtime::Device;
-use hsa_tests::rocr_before;
+use hsa_runtime::{Advice, Buffer, Device, ExportedEvent, ImportedEvent};
+use hsa_tests::{kernel_file, rocr_before};
 
 use super::workload::Step;
 
 pub const STEPS: &[(&str, Step)] = &[
     ("queue shares", |_| queue_shares()),
     ("ipc", |_| ipc()),
+    ("growing buffer", |_| growing_buffer()),
     ("managed memory", |_| managed_memory()),
     ("dma-bufs", |_| dma_bufs()),
 ];
@@ -27,28 +26,49 @@ fn queue_shares() -> Result<()> {
 }
 
 fn ipc() -> Result<()> {
-    let gpu = agent()?;
-    let memory = ExportedMemory::new(gpu.pool(PoolKind::Coarse)?.allocate(8)?)?;
-    let signal = ExportedSignal::new(gpu.runtime(), 5)?;
-    // SAFETY: the handles are those of live exports.
-    unsafe {
-        let opened = ImportedSignal::open(gpu.runtime(), &signal.handle())?;
-        assert_eq!(opened.signal().load(), 5);
-        ImportedMemory::open(&memory.handle(), &[&gpu])?.close()
+    let gpu = Device::open(0)?;
+    let (producer, consumer) = (gpu.stream()?, gpu.stream()?);
+    let (mut buffer, mut event) = (producer.alloc::<u8>(2)?, ExportedEvent::new(&gpu)?);
+    // SAFETY: the bytes are those of live exports.
+    let (opened, mut awaited) = unsafe {
+        (
+            Buffer::<u8>::open(&gpu, &buffer.export()?)?,
+            ImportedEvent::open(&gpu, &event.to_bytes())?,
+        )
+    };
+    producer.fill(&mut buffer, 5)?;
+    producer.record_exported(&mut event)?;
+    consumer.wait_imported(&mut awaited)?;
+    assert_eq!(consumer.download(&opened)?, [5; 2]);
+    Ok(())
+}
+
+fn growing_buffer() -> Result<()> {
+    if rocr_before(6, 0) {
+        return Ok(());
     }
+    let (stream, far) = (Device::open(0)?.stream()?, Device::open(1)?.stream()?);
+    let mut buffer = stream.device().growing_buffer::<u8>(8 << 20)?;
+    stream.fill(buffer.grow(2)?, 3)?;
+    assert_eq!(far.download(&buffer)?, [3; 2]);
+    buffer.resize(3 << 20)?;
+    stream.fill(buffer.slice_mut((3 << 20) - 1..)?, 4)?;
+    buffer.resize(1)?;
+    assert_eq!(stream.download(&buffer)?, [3]);
+    Ok(())
 }
 
 fn managed_memory() -> Result<()> {
-    let gpu = agent()?;
-    let (memory, done) = (
-        ManagedMemory::new(gpu.runtime(), 8)?,
-        Signal::new(gpu.runtime(), 1)?,
-    );
-    memory.advise(.., Advice::ReadMostly(true))?;
-    // SAFETY: this waits for `done`.
-    unsafe { memory.prefetch(.., &gpu, &[], &done) }?;
-    done.wait_below(1, None)?;
-    assert!(memory.info(..)?.is_read_mostly);
+    let gpu = Device::open(0)?;
+    let (stream, mut buffer) = (gpu.stream()?, gpu.managed::<u8>(2)?);
+    buffer.advise(Advice::ReadMostly(true))?;
+    stream.prefetch(&buffer)?;
+    stream.fill(&mut buffer, 6)?;
+    assert_eq!(*buffer.read()?, [6; 2]);
+    assert!(buffer.slice(..)?.managed_info()?.is_read_mostly);
+
+    let module = gpu.load(&kernel_file("streams/managed.hsaco"))?;
+    assert_eq!(stream.download(&module.global::<u32>("bias")?)?, [40]);
     Ok(())
 }
 
@@ -58,7 +78,10 @@ fn dma_bufs() -> Result<()> {
     }
     let gpu = agent()?;
     let pool = gpu.pool(PoolKind::Coarse)?;
-    pool.allocate(8)?.export_dma_buf()?;
+    Device::open(0)?
+        .stream()?
+        .alloc::<u8>(8)?
+        .export_dma_buf()?;
     let dma_buf = pool.allocate_physical(4096)?.export()?;
     let memory = PhysicalMemory::import(gpu.runtime(), dma_buf.as_fd(), 4096)?;
     let mapping = AddressRange::reserve(gpu.runtime(), 4096)?.map(0, &memory)?;

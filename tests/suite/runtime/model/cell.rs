@@ -3,15 +3,21 @@
 use std::ops::Range;
 
 use fastrand::Rng;
-use hsa_runtime::{Buffer, HostBuffer, Result, Slice, SliceMut, Stream};
+use hsa_runtime::{Buffer, GrowingBuffer, HostBuffer, Result, Slice, SliceMut, Stream};
 
 use super::World;
 
 pub const SMALL_LEN: usize = 96;
 
+/// Where a cell starts in a growing buffer.
+const GROWING_START: usize = (1 << 19) - SMALL_LEN / 2;
+
 pub enum Memory {
     Device(Buffer<u32>),
     Host(HostBuffer<u32>),
+    Managed(HostBuffer<u32>),
+    /// The cell's elements are its last, and the first of those lie before a seam between mappings.
+    Growing(GrowingBuffer<u32>),
 }
 
 pub struct Cell {
@@ -26,24 +32,41 @@ impl Memory {
     pub fn part(&self, range: &Range<usize>) -> Slice<'_, u32> {
         match self {
             Self::Device(buffer) => buffer.slice(range.clone()).unwrap(),
-            Self::Host(buffer) => buffer.slice(range.clone()).unwrap(),
+            Self::Host(buffer) | Self::Managed(buffer) => buffer.slice(range.clone()).unwrap(),
+            Self::Growing(buffer) => buffer.slice(in_growing(range)).unwrap(),
         }
     }
 
     pub fn part_mut(&mut self, range: &Range<usize>) -> SliceMut<'_, u32> {
         match self {
             Self::Device(buffer) => buffer.slice_mut(range.clone()).unwrap(),
-            Self::Host(buffer) => buffer.slice_mut(range.clone()).unwrap(),
+            Self::Host(buffer) | Self::Managed(buffer) => buffer.slice_mut(range.clone()).unwrap(),
+            Self::Growing(buffer) => buffer.slice_mut(in_growing(range)).unwrap(),
         }
     }
+}
+
+fn in_growing(range: &Range<usize>) -> Range<usize> {
+    GROWING_START + range.start..GROWING_START + range.end
 }
 
 impl Cell {
     /// Its values are unknown until all of it has been written.
     pub fn new(rng: &mut Rng, stream: &Stream, len: usize) -> Self {
-        let memory = match rng.u8(..6) {
-            0 => Memory::Host(stream.device().pinned(len).unwrap()),
-            1 => Memory::Host(stream.device().fine_grained(len).unwrap()),
+        let memory = match rng.u8(..12) {
+            0 | 1 => Memory::Host(stream.device().pinned(len).unwrap()),
+            2 => Memory::Host(stream.device().fine_grained(len).unwrap()),
+            3 => Memory::Managed(stream.device().managed(len).unwrap()),
+            4 if !hsa_tests::rocr_before(6, 0) => {
+                let mut buffer = stream.device().growing_buffer(GROWING_START + len).unwrap();
+                buffer.resize(GROWING_START + len).unwrap();
+                Memory::Growing(buffer)
+            }
+            5 => {
+                let buffer = stream.alloc(len).unwrap();
+                buffer.export().unwrap();
+                Memory::Device(buffer)
+            }
             _ => Memory::Device(stream.alloc(len).unwrap()),
         };
         Self {
@@ -74,7 +97,7 @@ impl Cell {
     pub fn check_on_host(&mut self, world: &World, rng: &mut Rng) {
         let all = 0..self.values.len();
         let doomed = self.is_doomed(&all);
-        let Memory::Host(buffer) = &mut self.memory else {
+        let (Memory::Host(buffer) | Memory::Managed(buffer)) = &mut self.memory else {
             return;
         };
         if let Some(elements) = world.judge(buffer.read(), doomed) {

@@ -98,7 +98,9 @@ impl World {
         match outcome {
             Ok(value) => return Some(value),
             Err(error) => match error.kind() {
-                ErrorKind::Trap if doomed || (self.scenario.traps && shares_queues) => {}
+                // An event between processes passes on only that its work has failed.
+                ErrorKind::Trap | ErrorKind::Disconnected
+                    if doomed || (self.scenario.traps && shares_queues) => {}
                 ErrorKind::Panicked if doomed => {}
                 _ => panic!("healthy work failed: {error}"),
             },

@@ -9,9 +9,9 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use fastrand::Rng;
-use hsa_runtime::{ErrorKind, Grid, InOut, Result, Stream};
+use hsa_runtime::{ErrorKind, ExportedEvent, Grid, ImportedEvent, InOut, Result, Stream};
 
-use super::cell::{Cell, SMALL_LEN};
+use super::cell::{Cell, Memory, SMALL_LEN};
 use super::{SMALL_CELLS, World};
 use crate::runtime::rig::{Rig, mixed, one, stepped};
 
@@ -84,7 +84,8 @@ impl<'a> Player<'a> {
             }
             match self.rng.u8(..100) {
                 0..68 => self.use_buffers(index),
-                68..80 => self.use_events(index),
+                68..79 => self.use_events(index),
+                79 => self.pass_through_ipc(index),
                 80..85 => self.call_back(index),
                 85 => self.close_gate(index),
                 86 => {
@@ -200,11 +201,48 @@ impl<'a> Player<'a> {
         let [to, from] = [(); 2].map(|()| self.rng.usize(..=whole - len));
         let (to, from) = (to..to + len, from..from + len);
         match self.rng.u8(..20) {
+            0..3 if matches!(target.memory, Memory::Managed(_)) => {
+                let own = &mut self.streams[index];
+                let outcome = own.stream.prefetch(target.memory.part(&to));
+                own.submit(self.world, outcome, target.is_doomed(&to));
+            }
+            0..5 if matches!(target.memory, Memory::Growing(_)) => self.regrow(&mut target),
             0..10 if whole == SMALL_LEN => self.compute(index, &mut target, to, &source, from),
             0..17 => self.transfer(index, &mut target, to, &source, from),
             _ if self.gate.is_some() => {}
             17 => target.check_on_host(self.world, &mut self.rng),
             _ => self.download(index, &target, to),
+        }
+    }
+
+    /// Shrinks a growing buffer under whatever work it has, and grows it again. That leaves its
+    /// elements unspecified, so a new stream fills them, which has no failure to refuse that for.
+    fn regrow(&mut self, cell: &mut Cell) {
+        let (Memory::Growing(buffer), all) = (&mut cell.memory, 0..cell.values.len()) else {
+            return;
+        };
+        let (len, value) = (buffer.len(), self.rng.u32(..));
+        buffer.resize(self.rng.usize(..len)).unwrap();
+        buffer.resize(len).unwrap();
+        let stream = buffer.device().stream().unwrap();
+        stream.fill(cell.memory.part_mut(&all), value).unwrap();
+        cell.values.fill(value);
+        cell.set_doomed(&all, false);
+    }
+
+    /// Orders one stream after another through an event for other processes.
+    fn pass_through_ipc(&mut self, index: usize) {
+        let (world, other) = (self.world, self.rng.usize(..STREAMS));
+        let from = &mut self.streams[other];
+        let mut exported = ExportedEvent::new(&from.rig.gpu).unwrap();
+        // SAFETY: the bytes are those of an event.
+        let mut imported =
+            unsafe { ImportedEvent::open(&from.rig.gpu, &exported.to_bytes()) }.unwrap();
+        let outcome = from.stream.record_exported(&mut exported);
+        if from.submit(world, outcome, false) {
+            let (doomed, to) = (from.doomed, &mut self.streams[index]);
+            let outcome = to.stream.wait_imported(&mut imported);
+            to.submit(world, outcome, doomed);
         }
     }
 
