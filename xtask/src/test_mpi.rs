@@ -27,12 +27,14 @@ pub fn run() -> Result<()> {
     gpu_aware.push(("MPICH_GPU_SUPPORT_ENABLED", "1".into()));
 
     let (program, ranks) = (target.join("debug/jacobi-mpi"), RANKS.to_string());
-    for (variables, route) in [
-        (Vec::new(), "pinned memory"),
-        (on_rocr, "pinned memory"),
-        (gpu_aware, "device pointers"),
+    for (variables, flag, route) in [
+        (Vec::new(), None, "shared buffers"),
+        (on_rocr.clone(), None, "shared buffers"),
+        (Vec::new(), Some("--no-ipc"), "pinned memory"),
+        (on_rocr, Some("--no-ipc"), "pinned memory"),
+        (gpu_aware, Some("--no-ipc"), "device pointers"),
     ] {
-        let job = cmd!(sh, "timeout 300 mpiexec -n {ranks} {program}").envs(variables);
+        let job = cmd!(sh, "timeout 300 mpiexec -n {ranks} {program} {flag...}").envs(variables);
         let output = job.ignore_status().output()?;
         let [answer, log] =
             [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));

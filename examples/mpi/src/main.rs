@@ -1,13 +1,14 @@
 //! The Jacobi solver of `examples/jacobi.rs`, with one MPI rank for each GCD.
 //!
-//! With `MPICH_GPU_SUPPORT_ENABLED=1` or the argument `--gpu-aware`, MPI is given device pointers.
-//! Otherwise halos pass through pinned memory.
+//! Between ranks of one node, halos go from GPU to GPU through shared buffers and events, and MPI
+//! only introduces the two. Between nodes, or everywhere with `--no-ipc`, MPI carries them: from
+//! device pointers with `MPICH_GPU_SUPPORT_ENABLED=1` or `--gpu-aware`, or else from pinned memory.
 
 use std::env;
 
 use anyhow::{Context, Result, ensure};
 use hsa_examples::plate::{self, Side, Strip, WIDTH};
-use hsa_runtime::{Device, HostBuffer};
+use hsa_runtime::{Buffer, Device, ExportedEvent, HostBuffer, ImportedEvent};
 use mpi::datatype::{DynBuffer, DynBufferMut};
 use mpi::point_to_point::send_receive_into;
 use mpi::topology::{Process, SimpleCommunicator};
@@ -15,11 +16,22 @@ use mpi::traits::*;
 
 /// How a row gets to the neighbour.
 enum Route {
+    Ipc(Box<Link>),
     DevicePointers,
     Pinned {
         outgoing: HostBuffer<f64>,
         incoming: HostBuffer<f64>,
     },
+}
+
+/// What two ranks of one node share. An inbox has two rows, used in turn: a neighbour can be one
+/// step ahead, but not two, since it waits for our row at each.
+struct Link {
+    inbox: Buffer<f64>,
+    their_inbox: Buffer<f64>,
+    sent: ExportedEvent,
+    arrived: ImportedEvent,
+    steps: usize,
 }
 
 fn main() -> Result<()> {
@@ -38,6 +50,10 @@ fn log(line: String) {
     eprint!("{}", line + "\n");
 }
 
+fn has_flag(flag: &str) -> bool {
+    env::args().any(|argument| argument == flag)
+}
+
 fn solve(world: &SimpleCommunicator) -> Result<()> {
     let (rank, ranks) = (world.rank(), world.size());
     ensure!(
@@ -48,17 +64,25 @@ fn solve(world: &SimpleCommunicator) -> Result<()> {
     hsa_examples::start()?;
     let gpu = Device::for_local_rank()?;
     let mut strip = Strip::new(&gpu, rank as usize, ranks as usize)?;
-    let mut route = Route::new(&gpu)?;
-    log(format!("rank {rank} is on {gpu}, sending {}", route.name()));
+    let node = world.split_shared(rank).group();
 
     // Even ranks start with the neighbour below and odd ranks with the one above, so pairs meet.
     let mut neighbours = vec![(Side::Below, rank + 1), (Side::Above, rank - 1)];
     neighbours.rotate_left(rank as usize % 2);
     neighbours.retain(|(_, other)| (0..ranks).contains(other));
+    let mut routes = Vec::new();
+    for (side, other) in neighbours {
+        let is_near = world.group().translate_rank(other, &node).is_some();
+        let neighbour = world.process_at_rank(other);
+        let route = Route::new(&strip, &neighbour, is_near)?;
+        log(format!("rank {rank} is on {gpu}, sending {}", route.name()));
+        routes.push((route, side, neighbour));
+    }
+
     for _ in 0..plate::STEPS {
         strip.relax()?;
-        for &(side, other) in &neighbours {
-            route.exchange(&mut strip, side, &world.process_at_rank(other))?;
+        for (route, side, neighbour) in &mut routes {
+            route.exchange(&mut strip, *side, neighbour)?;
         }
     }
 
@@ -75,9 +99,13 @@ fn solve(world: &SimpleCommunicator) -> Result<()> {
 }
 
 impl Route {
-    fn new(gpu: &Device) -> Result<Self> {
+    fn new(strip: &Strip, neighbour: &Process, is_near: bool) -> Result<Self> {
+        let gpu = strip.stream.device();
+        if is_near && !has_flag("--no-ipc") {
+            return Ok(Self::Ipc(Box::new(Link::new(strip, neighbour)?)));
+        }
         let cray = env::var("MPICH_GPU_SUPPORT_ENABLED").is_ok_and(|value| value.trim() == "1");
-        if cray || env::args().any(|argument| argument == "--gpu-aware") {
+        if cray || has_flag("--gpu-aware") {
             return Ok(Self::DevicePointers);
         }
         Ok(Self::Pinned {
@@ -88,6 +116,7 @@ impl Route {
 
     fn name(&self) -> &str {
         match self {
+            Self::Ipc(_) => "shared buffers",
             Self::DevicePointers => "device pointers",
             Self::Pinned { .. } => "pinned memory",
         }
@@ -98,6 +127,19 @@ impl Route {
         let (border, halo) = (strip.border(side), strip.halo(side));
         let Strip { stream, points, .. } = strip;
         match self {
+            Self::Ipc(link) => {
+                let start = link.steps % 2 * WIDTH;
+                let row = start..start + WIDTH;
+                link.steps += 1;
+                // None of these waits on the host.
+                stream.copy(
+                    points.slice(border)?,
+                    link.their_inbox.slice_mut(row.clone())?,
+                )?;
+                stream.record_exported(&mut link.sent)?;
+                stream.wait_imported(&mut link.arrived)?;
+                stream.copy(link.inbox.slice(row)?, points.slice_mut(halo)?)?;
+            }
             Self::DevicePointers => {
                 let from = points.slice(border)?.as_ptr().address() as *const f64;
                 let to = points.slice_mut(halo)?.as_ptr().address() as *mut f64;
@@ -127,5 +169,33 @@ impl Route {
             }
         }
         Ok(())
+    }
+}
+
+impl Link {
+    fn new(strip: &Strip, neighbour: &Process) -> Result<Self> {
+        let gpu = strip.stream.device();
+        let (inbox, sent) = (strip.stream.alloc(2 * WIDTH)?, ExportedEvent::new(gpu)?);
+        // Memory from the cache may still be in use by this stream.
+        inbox.synchronize()?;
+        let swap = |ours: &[u8]| {
+            let mut theirs = vec![0_u8; ours.len()];
+            send_receive_into(ours, neighbour, &mut theirs[..], neighbour);
+            theirs
+        };
+        // SAFETY: the neighbour runs this same code, so it sends the bytes of a buffer and an event.
+        let (their_inbox, arrived) = unsafe {
+            (
+                Buffer::open(gpu, &swap(&inbox.export()?))?,
+                ImportedEvent::open(gpu, &swap(&sent.to_bytes()))?,
+            )
+        };
+        Ok(Self {
+            inbox,
+            their_inbox,
+            sent,
+            arrived,
+            steps: 0,
+        })
     }
 }
