@@ -19,6 +19,9 @@ pub fn fault_of_rocr(point: &Point<'_>, outcome: &Outcome) -> Option<&'static st
         ("map_memory", "first load") if crashed => {
             Some("ROCr crashes in a GPU's first hsa_executable_freeze")
         }
+        ("svm", "managed memory") if crashed => {
+            Some("ROCr crashes when it cannot read a prefetch location")
+        }
         ("free_memory" | "unmap_memory", "shutdown") if hung && was_shutting_down => {
             Some("ROCr hangs in hsa_shut_down")
         }
