@@ -14,6 +14,7 @@ pub(crate) const MASKS: [&str; 3] = [
 pub(crate) const GFX_OVERRIDE: &str = "HSA_OVERRIDE_GFX_VERSION";
 /// At `1`, ROCr puts the rings of its queues in VRAM.
 pub(crate) const RINGS_IN_VRAM: &str = "HSA_ALLOCATE_QUEUE_DEV_MEM";
+pub(crate) const CU_MASK: &str = "HSA_CU_MASK";
 pub(crate) const INTERRUPTS: &str = "HSA_ENABLE_INTERRUPT";
 
 /// Slurm's comes last: under `mpirun` in an allocation, all ranks of a node inherit the same one.

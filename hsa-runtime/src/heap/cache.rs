@@ -248,7 +248,11 @@ impl Cache {
 
     pub(crate) fn pool(&self) -> Result<&MemoryPool> {
         self.pool.get_or_try_init(|| match self.home {
-            Home::Device => self.gpu.pool(PoolKind::Coarse),
+            Home::Device => {
+                // Once memory is full it would be too late, and emptying the cache would not help.
+                hsa::Queue::prepare(&self.gpu)?;
+                self.gpu.pool(PoolKind::Coarse)
+            }
             Home::Pinned => self.gpu.nearest_cpu()?.pool(PoolKind::Coarse),
             Home::FineGrained => self.gpu.nearest_cpu()?.pool(PoolKind::Fine),
             Home::Kernarg => self.gpu.nearest_cpu()?.pool(PoolKind::Kernarg),

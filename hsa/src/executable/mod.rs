@@ -52,7 +52,7 @@ impl Executable {
         // After a fault, ROCr's upload of the code would never end.
         health::check()?;
         check_compatible(gpu, code)?;
-        crate::queue::create_internal_queue(gpu).map_err(|error| error.context(LOADING))?;
+        crate::Queue::prepare(gpu).map_err(|error| error.context(LOADING))?;
         let api = gpu.runtime().api();
         let failed = |failure: Failure| failure.allocating(LOADING).on(gpu);
         let (reader, source) = Reader::new(gpu, code).map_err(failed)?;

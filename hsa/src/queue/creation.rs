@@ -138,15 +138,22 @@ fn refusal(api: &'static Api, operation: &str, is_for_good: bool) -> Error {
     }
 }
 
-/// Has ROCr create its own queue on `gpu` now, if a refusal would crash it. Otherwise the first
-/// load or copy does that, where the crash cannot be caught.
-pub(crate) fn create_internal_queue(gpu: &Agent) -> Result<()> {
-    let is_needed = gpu.runtime().release().crashes_on_a_refused_queue()
-        && !gpu.data().queues.any_created.load(Relaxed);
-    if !is_needed {
-        return Ok(());
+impl Queue {
+    /// Has ROCr create its own queue on `gpu` now, on a release that crashes if that is refused.
+    /// Otherwise the first load or copy does it, where the crash cannot be caught.
+    ///
+    /// Loading calls this. Call it yourself before filling a GPU's memory, since the queue needs
+    /// some, and ROCr 7 cannot try a second time.
+    pub fn prepare(gpu: &Agent) -> Result<()> {
+        let is_needed = gpu.runtime().release().crashes_on_a_refused_queue()
+            && !gpu.data().queues.any_created.load(Relaxed);
+        if !is_needed {
+            return Ok(());
+        }
+        // Stopped and not parked, since a GPU runs only so many queues at once.
+        let queue = Queue::builder(gpu).size(0).build()?;
+        queue.retire_unused(
+            "it had ROCr create its own queue, and this ROCr cannot safely destroy it",
+        )
     }
-    // Stopped and not parked, since a GPU runs only so many queues at once.
-    let queue = Queue::builder(gpu).size(0).build()?;
-    queue.retire_unused("it had ROCr create its own queue, and this ROCr cannot safely destroy it")
 }

@@ -20,7 +20,7 @@ use std::{fmt, thread};
 use hsa_sys::hsa_queue_t;
 
 pub use builder::QueueBuilder;
-pub(crate) use creation::{QueueHistory, create_internal_queue};
+pub(crate) use creation::QueueHistory;
 use failure::Watch;
 use hardware::{HardwareQueue, WriteCombined};
 pub(crate) use parked::Parked;

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use hsa_sys::*;
 
 use crate::ffi::call_optional;
-use crate::{Error, ErrorKind, Queue, Result, Status};
+use crate::{Error, ErrorKind, Queue, Result, Status, settings};
 
 /// Whose groups a GPU starts first. No priority stops a group that has started.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -43,7 +43,8 @@ impl Queue {
     ///
     /// The driver deals consecutive numbers out over the GPU's dies and shader engines, so a range
     /// is spread evenly. From gfx10, units come in pairs that start at an even number. `HSA_CU_MASK`
-    /// narrows the choice further.
+    /// narrows the choice further. On ROCr 7, which cannot say what that leaves, the two together
+    /// are `Unsupported`.
     #[doc(alias = "hsa_amd_queue_cu_set_mask")]
     pub fn set_compute_units(&self, units: impl IntoIterator<Item = u32>) -> Result<()> {
         const OPERATION: &str = "set the compute units of a queue";
@@ -61,6 +62,13 @@ impl Queue {
         }
         if mask.iter().all(|&word| word == 0) {
             return Err(refuse("with none, no kernel would ever run"));
+        }
+        if !self.gpu.runtime().release().reports_a_narrowed_mask()
+            && settings::trimmed(settings::CU_MASK).is_some()
+        {
+            let reason = "this ROCr cannot tell whether HSA_CU_MASK leaves any of them";
+            let error = Error::new(ErrorKind::Unsupported, OPERATION, reason);
+            return Err(error.on(&self.gpu).remedy("unset HSA_CU_MASK"));
         }
         let (api, bits) = (self.gpu.runtime().api(), 32 * mask.len() as u32);
         let set = || {

@@ -86,6 +86,12 @@ impl Release {
         self >= V7
     }
 
+    /// Whether a queue's mask of compute units can be read back under `HSA_CU_MASK`. In 7.2.4 it
+    /// has not been recorded, and an assertion fails (`AqlQueue::GetCUMasking` in `amd_aql_queue.cpp`).
+    pub(crate) fn reports_a_narrowed_mask(self) -> bool {
+        self < V7
+    }
+
     /// Whether pool memory is executable only on request (`hsa_amd_memory_pool_allocate` in
     /// `hsa_ext_amd.cpp`). Until 6.3 all of it is, and 6.0 and 6.1 refuse the flag.
     pub(crate) fn has_executable_flag(self) -> bool {

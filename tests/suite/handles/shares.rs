@@ -68,7 +68,12 @@ fn a_mask_that_would_hang_is_refused() {
     );
     if rocr_version().is_some() {
         anywhere(&[("HSA_CU_MASK", "0:0-7")], |rig| {
-            rig.queue.set_compute_units(6..20).unwrap();
+            let narrowed = rig.queue.set_compute_units(6..20);
+            if !hsa_tests::rocr_before(7, 0) {
+                assert_error(narrowed, ErrorKind::Unsupported, &["unset HSA_CU_MASK"]);
+                return assert_eq!(units_used(rig, &rig.queue).len(), 8);
+            }
+            narrowed.unwrap();
             assert_eq!(units_used(rig, &rig.queue), [0x60, 0x70].into());
             let outside = rig.queue.set_compute_units(8..20);
             assert_error(outside, ErrorKind::InvalidArgument, &["HSA_CU_MASK"]);

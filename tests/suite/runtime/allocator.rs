@@ -127,6 +127,8 @@ fn the_cache_gives_way_to_a_module() {
         }
         drop(cached);
         gpu.load(&kernel_file("streams/basics.hsaco")).unwrap();
-        assert_eq!(stats(&gpu).cached, 0);
+        // On ROCr 7 the code can fit beside that of ROCr's own queue, which has come first.
+        let may_fit = gpu.agent().runtime().release() >= hsa::Release::V7;
+        assert!(stats(&gpu).cached == 0 || may_fit);
     });
 }
