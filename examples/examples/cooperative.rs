@@ -8,7 +8,7 @@ const GROUP_SIZE: u32 = 256;
 fn main() -> Result<()> {
     hsa_examples::start()?;
     let gpu = Device::open(0)?;
-    let module = gpu.load(include_bytes!("../kernels/cooperative.hsaco"))?;
+    let module = gpu.load(include_bytes!("../kernels/running_sums.hsaco"))?;
     let kernel = module.kernel::<(InOut<u32>, Out<u32>, u32)>("running_sums")?;
 
     // All groups must be on the GPU at once, so the kernel loops over what they do not cover.

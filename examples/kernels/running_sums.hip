@@ -1,4 +1,4 @@
-// build: cooperative.hsaco
+// build: running_sums.hsaco
 // What `cooperative_groups::this_grid().sync()` calls. HIP's headers are not needed for that alone.
 extern "C" __device__ void __ockl_grid_sync();
 
