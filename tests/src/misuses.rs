@@ -127,9 +127,6 @@ misuses! {
     a_foreign_kind_of_argument, E0277:
         { struct Mine; impl Arg<InSlice<u32>> for Mine {} } instead of
         { fn takes(_: impl Arg<InSlice<u32>>) {} takes(&a); }
-    a_users_buffer_without_its_promise, E0200:
-        { struct Mine(Buffer<u8>); impl AsSlice for Mine { type Element = u8; fn as_slice(&self) -> Slice<'_, u8> { self.0.as_slice() } } } instead of
-        { struct Mine(Buffer<u8>); unsafe impl AsSlice for Mine { type Element = u8; fn as_slice(&self) -> Slice<'_, u8> { self.0.as_slice() } } }
     a_safe_pin_of_an_address, E0133:
         { gpu.pin_raw(vector.as_mut_ptr(), 1)?; } instead of
         { gpu.pin(vector)?; }

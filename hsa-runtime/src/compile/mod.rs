@@ -18,7 +18,8 @@ use self::cache::Cache;
 use self::compiler::Compiler;
 pub(crate) use self::compiler::installed_clang;
 pub use self::source::Source;
-use crate::{Device, Module};
+use crate::device::Device;
+use crate::module::Module;
 
 /// A code object from [`Source::compile_for`].
 #[derive(Clone)]

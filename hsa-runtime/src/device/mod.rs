@@ -295,6 +295,14 @@ impl Device {
     }
 }
 
+impl tool::RegionBuilder {
+    /// Makes the region an event of this device, so that its begin and end are also in the
+    /// device's trace. The device must be open.
+    pub fn device(self, device: &Device) -> Self {
+        self.device_number(device.index())
+    }
+}
+
 impl PartialEq for Device {
     #[inline]
     fn eq(&self, other: &Self) -> bool {

@@ -11,7 +11,7 @@ use crate::heap::Exposures;
 use crate::queue::{Context, Deadline};
 use crate::settings::Settings;
 use crate::sync::may_wait;
-use crate::tool;
+use crate::{services, tool};
 
 struct Process {
     settings: Option<Settings>,
@@ -40,6 +40,7 @@ fn with_started<T>(then: impl FnOnce(&mut Started) -> Result<T>) -> Result<T> {
             let config = process.settings.clone().unwrap_or_default().resolve()?;
             let agents = visibility::filter(runtime.gpus()?)?;
             tool::start(flush_traces)?;
+            services::wait_at_exit_with(synchronize);
             Started {
                 context: Context::new(runtime, config, agents.len()),
                 exposures: Arc::default(),
@@ -65,6 +66,13 @@ fn flush_traces(index: usize, limit: Duration) -> bool {
     }
     context.workers.wait_for_ordered(0, limit);
     may_wait()
+}
+
+fn synchronize(agent: &Agent) -> Result<()> {
+    match agents()?.iter().position(|gpu| gpu == agent) {
+        Some(index) => open(index)?.synchronize(),
+        None => Ok(()),
+    }
 }
 
 pub(super) fn agents() -> Result<Vec<Agent>> {

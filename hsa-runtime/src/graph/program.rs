@@ -159,7 +159,7 @@ impl Program {
         }
         let mut uses = Vec::new();
         for segment in &self.segments {
-            segment.table.add_uses(true, &mut uses);
+            segment.each_use(true, |used| uses.push(used));
         }
         stream.submitter().check(&uses)
     }
@@ -170,7 +170,20 @@ impl Program {
         steps: &[Step],
         observers: &[Option<Observer>],
     ) -> Result<()> {
-        let mut uses = Vec::<Use<'_>>::with_capacity(8 * self.segments.len());
+        let submitter = lanes.first.submitter();
+        if let [only] = &self.segments[..]
+            && only.lane == 0
+            && observers.is_empty()
+            && let Some(submission) = only.as_one_batch()
+        {
+            let mut uses = SmallVec::<[Use<'_>; 16]>::new();
+            only.each_use(self.needs_are_known, |used| uses.push(used));
+            // SAFETY: whoever recorded the steps has answered for every replay. Their code, buffers
+            // and argument blocks are all named here.
+            return unsafe { submitter.submit(&uses, submission) }.map(drop);
+        }
+
+        let mut uses = Vec::<Use<'_>>::with_capacity(4 * self.segments.len());
         let mut parts = Vec::with_capacity(self.segments.len() + 1);
         for segment in &self.segments {
             let (device, lists) = (lanes.get(segment.lane).device(), (&mut uses, &mut parts));
@@ -184,12 +197,8 @@ impl Program {
                 uses_end: None,
             });
         }
-        let submitter = lanes.first.submitter();
-        if parts.len() <= 1 {
-            // SAFETY: whoever recorded the steps has answered for every replay. Their code, buffers
-            // and argument blocks are all named here.
-            let submit = |only: Part<'_>| unsafe { submitter.submit(&uses, only.submission) };
-            return parts.pop().map(submit).transpose().map(drop);
+        if parts.is_empty() {
+            return Ok(());
         }
         let tails = self.tails.iter().enumerate();
         let lane = |(index, tail): (usize, &_)| Lane::new(lanes.get(index).submitter(), *tail);

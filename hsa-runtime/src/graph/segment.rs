@@ -81,6 +81,24 @@ impl Segment {
         device.make_room_for_scratch(self.scratch_bytes)
     }
 
+    /// Passes on its uses of memory, that of its argument blocks included.
+    #[inline]
+    pub(super) fn each_use<'a>(&'a self, needs_are_known: bool, mut add: impl FnMut(Use<'a>)) {
+        self.table.each_use(needs_are_known, &mut add);
+        if let Some(used) = self.prebuilt.as_ref().and_then(Prebuilt::used) {
+            add(used);
+        }
+    }
+
+    /// Its packets as one operation, if they are prebuilt.
+    #[inline]
+    pub(super) fn as_one_batch(&self) -> Option<Submission<'_>> {
+        Some(Submission {
+            owners: &self.owners,
+            ..Submission::new(Work::Batch(self.prebuilt.as_ref()?.batch.clone()))
+        })
+    }
+
     /// Appends its uses to `uses`, and its operations to `parts`.
     ///
     /// Each step whose times a trace wants needs a signal, which a prebuilt packet has no room for.
@@ -94,7 +112,7 @@ impl Segment {
         needs_are_known: bool,
         (uses, parts): (&mut Vec<Use<'a>>, &mut Vec<Part<'a>>),
     ) {
-        self.table.add_uses(needs_are_known, uses);
+        self.each_use(needs_are_known, |used| uses.push(used));
         let part = |work, observer, after, uses_end| Part {
             lane: self.lane,
             submission: Submission {
@@ -106,7 +124,6 @@ impl Segment {
             uses_end,
         };
         if let Some(prebuilt) = self.prebuilt.as_ref().filter(|_| observers.is_empty()) {
-            uses.extend(prebuilt.used());
             let work = Work::Batch(prebuilt.batch.clone());
             return parts.push(part(work, None, &self.after, Some(uses.len())));
         }

@@ -62,10 +62,10 @@ impl UseTable {
         self.entries.iter().map(|entry| &entry.view)
     }
 
-    /// Appends what the segment does to memory, as one operation would. Unless the needs are known,
+    /// Passes on what the segment does to memory, as one operation would. Unless the needs are known,
     /// each range that some step reads is taken to need its earlier contents.
     #[inline]
-    pub(super) fn add_uses<'a>(&'a self, needs_are_known: bool, uses: &mut Vec<Use<'a>>) {
+    pub(super) fn each_use<'a>(&'a self, needs_are_known: bool, mut add: impl FnMut(Use<'a>)) {
         for entry in &self.entries {
             let access = match entry.counts {
                 [_, 0, 0] => Access::Read,
@@ -78,7 +78,7 @@ impl UseTable {
                 Some(access)
             };
             if let Some(used) = entry.view.view().used(access) {
-                uses.push(used.checked_as(need));
+                add(used.checked_as(need));
             }
         }
     }

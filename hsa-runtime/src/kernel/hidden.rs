@@ -111,11 +111,17 @@ impl HiddenLayout {
 
     /// Fills the block after its explicit arguments, with zeros for the addresses. The grid has passed
     /// its checks, so its numbers fit.
+    ///
+    /// # Safety
+    ///
+    /// The block is as large as the kernel's metadata says.
     #[inline(always)]
-    pub(super) fn write(&self, block: &mut [u8], grid: &Grid, lds: u32) {
+    pub(super) unsafe fn write(&self, block: &mut [u8], grid: &Grid, lds: u32) {
         match self.form {
             Form::V5(start) => {
-                let block = &mut block[start as usize..start as usize + V5_SIZE];
+                let span = start as usize..start as usize + V5_SIZE;
+                // SAFETY: `Form::of` has checked the span against the size in the metadata.
+                let block = unsafe { block.get_unchecked_mut(span) };
                 block.fill(0);
                 write_geometry(block, grid, V5_GRID_DIMS);
                 put(block, V5_DYNAMIC_LDS, lds.to_le_bytes());

@@ -307,7 +307,13 @@ impl Plan {
         };
         args.visit(&mut writer)?;
         let Writer { block, lds, .. } = writer;
-        entry.hidden.write(block, grid, lds - entry.static_lds);
+        let block = if CHECKED {
+            &mut block[..entry.kernarg.0]
+        } else {
+            block
+        };
+        // SAFETY: the entry's size is at least that in the metadata.
+        unsafe { entry.hidden.write(block, grid, lds - entry.static_lds) };
         let ([x, y, z], [size_x, size_y, size_z]) = (grid.items, grid.group_size);
         let packet = Dispatch::new(entry.object)
             .grid_items([x as u32, y as u32, z as u32])

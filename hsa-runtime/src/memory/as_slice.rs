@@ -16,8 +16,7 @@ use super::{Slice, SliceMut};
 ///     cells: Buffer<f32>,
 /// }
 ///
-/// // SAFETY: it returns a field.
-/// unsafe impl AsSlice for Matrix {
+/// impl AsSlice for Matrix {
 ///     type Element = f32;
 ///
 ///     fn as_slice(&self) -> Slice<'_, f32> {
@@ -33,14 +32,8 @@ use super::{Slice, SliceMut};
 /// assert_eq!(stream.download(&matrix)?, [1.0; 6]);
 /// # Ok::<(), hsa_runtime::Error>(())
 /// ```
-///
-/// # Safety
-///
-/// A launch asks twice: once for the memory to track, and once, with its stream locked, for the
-/// address. So while `self` is borrowed, every call of [`as_slice`](Self::as_slice) must return the
-/// same elements, and must do nothing else.
 #[doc(alias = "DevicePtr", alias = "PushKernelArg")]
-pub unsafe trait AsSlice {
+pub trait AsSlice {
     /// The type of the elements.
     type Element: Pod;
 

@@ -115,8 +115,7 @@ impl<T: Pod> SharedSlice<T> {
     }
 }
 
-// SAFETY: the fields never change.
-unsafe impl<T: Pod> AsSlice for SharedSlice<T> {
+impl<T: Pod> AsSlice for SharedSlice<T> {
     type Element = T;
 
     #[inline]

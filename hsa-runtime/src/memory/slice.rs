@@ -272,8 +272,7 @@ macro_rules! impl_views {
             }
         }
 
-        // SAFETY: the two fields do not change while the buffer is borrowed.
-        unsafe impl<T: Pod> $crate::AsSlice for $buffer<T> {
+        impl<T: Pod> $crate::AsSlice for $buffer<T> {
             type Element = T;
 
             #[inline]

@@ -1,7 +1,7 @@
 //! Delivers the output of kernels that are still in flight when the process exits normally.
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::sync::{Arc, Once, Weak};
+use std::sync::{Arc, Once, OnceLock, Weak};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -10,7 +10,6 @@ use parking_lot::Mutex;
 
 use super::printf_buffer::PrintfBuffers;
 use super::{Host, QueueKey, output};
-use crate::Device;
 
 /// How long the exit waits for kernels, one of which may never end.
 const LIMIT: Duration = Duration::from_secs(5);
@@ -20,6 +19,13 @@ static WATCHED: Mutex<Vec<(Weak<Host>, Weak<PrintfBuffers>)>> = Mutex::new(Vec::
 
 /// The process that launched the kernels. A forked child leaves them alone.
 static OWNER: AtomicU32 = AtomicU32::new(0);
+
+static SYNCHRONIZE: OnceLock<fn(&Agent) -> Result<()>> = OnceLock::new();
+
+/// Says how the exit is to wait for all the work of a GPU.
+pub(crate) fn wait_at_exit_with(synchronize: fn(&Agent) -> Result<()>) {
+    SYNCHRONIZE.get_or_init(|| synchronize);
+}
 
 /// Includes one device's services in the wait at exit.
 pub(super) fn watch(host: &Arc<Host>, buffers: &Arc<PrintfBuffers>) {
@@ -50,7 +56,7 @@ impl Busy {
         if host.console.launches_in_flight() == 0 {
             return None;
         }
-        let agent = host.agent.clone();
+        let (agent, synchronize) = (host.agent.clone(), SYNCHRONIZE.get()?);
         let waiter = thread::Builder::new().name("hsa-exit".into());
         Some(Self {
             host,
@@ -63,13 +69,6 @@ impl Busy {
     fn is_running(&self) -> bool {
         self.host.console.launches_in_flight() > 0
             && !self.waiter.as_ref().is_some_and(JoinHandle::is_finished)
-    }
-}
-
-fn synchronize(agent: &Agent) -> Result<()> {
-    match Device::agents()?.iter().position(|gpu| gpu == agent) {
-        Some(index) => Device::open(index)?.synchronize(),
-        None => Ok(()),
     }
 }
 

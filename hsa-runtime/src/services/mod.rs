@@ -29,6 +29,7 @@ pub use printf_buffer::set_printf_buffer_size;
 pub use user::{Request, Service};
 
 pub(crate) use attachment::Attachment;
+pub(crate) use exit::wait_at_exit_with;
 pub(crate) use server::{Binding, Services};
 
 use std::time::Duration;

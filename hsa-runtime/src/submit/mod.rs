@@ -208,6 +208,7 @@ impl Submitter {
             after.iter().for_each(|it| operation.after.push(*it));
             let mut locked = Locked::all(uses, self.id);
             (locked.check(&mut operation.after)).map_err(|it| it.on(self.pool.agent()))?;
+            let meets_others = operation.after.len() > 1;
             drop_implied(&mut operation.after);
             if let Work::Handover(handover) = &operation.work {
                 handover.note_dependencies(&operation.after);
@@ -237,7 +238,7 @@ impl Submitter {
                     hold_back(&self.pool, state.tail, operation, None, owners)
                 }
             };
-            locked.commit(point);
+            locked.commit(point, meets_others);
             drop(locked);
             state.tail = Some(point);
             if is_cooperative {

@@ -167,9 +167,13 @@ impl<'u, 'a> Locked<'u, 'a> {
         Ok(())
     }
 
-    /// Records that the operation `point` makes the uses.
+    /// Records that the operation `point` makes the uses. If it has met the work of other streams, it
+    /// is worth forgetting what it supersedes.
     #[inline]
-    pub(super) fn commit(&mut self, point: SyncPoint) {
+    pub(super) fn commit(&mut self, point: SyncPoint, meets_others: bool) {
+        if !meets_others {
+            return self.commit_part(0..self.uses.len(), point);
+        }
         for used in self.uses {
             // SAFETY: this holds the lock of every use's tracker.
             let hazards = unsafe { used.hazards() };
@@ -177,7 +181,7 @@ impl<'u, 'a> Locked<'u, 'a> {
         }
     }
 
-    /// Records that `point`, one of a graph's operations, makes the uses with these indices.
+    /// Records that the operation `point` makes the uses with these indices.
     #[inline]
     pub(super) fn commit_part(&mut self, indices: Range<usize>, point: SyncPoint) {
         for used in &self.uses[indices] {

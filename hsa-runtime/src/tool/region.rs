@@ -81,10 +81,8 @@ pub struct RegionBuilder {
 }
 
 impl RegionBuilder {
-    /// Makes the region an event of this device, so that its begin and end are also in the
-    /// device's trace. The device must be open.
-    pub fn device(mut self, device: &crate::Device) -> Self {
-        self.device = Some(device.index());
+    pub(crate) fn device_number(mut self, index: usize) -> Self {
+        self.device = Some(index);
         self
     }
 

@@ -259,3 +259,34 @@ fn arguments_in_vram_are_fresh_each_time_round_their_ring() {
         assert_eq!(stream.download(&x).unwrap(), [(0..4000).fold(1, stepped)]);
     });
 }
+
+/// A tensor that is another buffer each time that it is asked.
+struct Fickle([hsa_runtime::Buffer<u32>; 2], std::cell::Cell<usize>);
+
+impl hsa_runtime::AsSlice for Fickle {
+    type Element = u32;
+
+    fn as_slice(&self) -> hsa_runtime::Slice<'_, u32> {
+        (&self.0[self.1.replace(self.1.get() + 1) % 2]).into()
+    }
+}
+
+#[test]
+fn a_launch_tracks_the_buffer_whose_address_it_passes() {
+    hsa_tests::isolated(&[], || {
+        let rig = Rig::new(0);
+        let stream = rig.stream();
+        let mut sum = stream.zeros(1).unwrap();
+        let tensor = Fickle([1, 1].map(|it| stream.upload(&[it]).unwrap()), 0.into());
+        let gate = rig.gate(&stream);
+        // SAFETY: the kernel touches one element of each.
+        unsafe { stream.launch(&rig.mix, one(), (&tensor, &mut sum, 1, 0)) }.unwrap();
+        // Whichever it got must not be overwritten before it has been read.
+        for mut buffer in tensor.0 {
+            rig.stream().fill(&mut buffer, 9).unwrap();
+        }
+        std::thread::sleep(std::time::Duration::from_millis(100));
+        drop(gate);
+        assert_eq!(stream.download(&sum).unwrap(), [1]);
+    });
+}

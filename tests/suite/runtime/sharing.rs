@@ -185,8 +185,7 @@ fn an_address_map_finds_exactly_what_it_holds() {
 /// Its elements are all but the first of a buffer.
 struct Tensor(Buffer<u32>);
 
-// SAFETY: it is always the same part of a field.
-unsafe impl AsSlice for Tensor {
+impl AsSlice for Tensor {
     type Element = u32;
 
     fn as_slice(&self) -> Slice<'_, u32> {

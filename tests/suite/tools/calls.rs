@@ -131,3 +131,25 @@ fn a_replayed_graph_reports_each_step() {
         assert_eq!(stream.download(&x).unwrap(), [81]);
     });
 }
+
+#[test]
+fn a_tool_sees_the_streams_of_a_graph_run_side_by_side() {
+    isolated(&[], || {
+        let rig = Rig::new(0);
+        let [first, second] = [(); 2].map(|()| rig.stream());
+        let (mut x, mut gate) = (rig.gpu.pinned::<u32>(1).unwrap(), None);
+        let (recorder, subscription) = Recorder::subscribe();
+        let graph = hsa_runtime::Graph::capture([&first, &second], || {
+            gate = Some(rig.gate(&first));
+            second.fill(&mut x, 2)?;
+            rig.step(&second, &mut x, 1)
+        });
+        first.replay(&graph.unwrap()).unwrap();
+        assert_eq!(*x.read().unwrap(), [7]);
+        drop(gate);
+        first.synchronize().unwrap();
+        drop(subscription);
+        let counts = ["gate", "fill", "step"].map(|name| recorder.executions(name).len());
+        assert_eq!(counts, [1; 3]);
+    });
+}

@@ -2,14 +2,20 @@
 
 use std::os::fd::AsFd;
 
-use hsa::{AddressRange, Agent, PhysicalMemory, PoolKind, Priority, Queue, Result};
-use hsa_runtime::{Advice, Buffer, Device, ExportedEvent, ImportedEvent};
+use hsa::{AddressRange, Agent, PhysicalMemory, PoolKind, Priority, Queue, Result, Signal};
+use hsa_runtime::{
+    Advice, Buffer, Device, ExportedEvent, ExternalSignal, Graph, Grid, ImportedEvent, InOut,
+};
 use hsa_tests::{kernel_file, rocr_before};
 
 use super::workload::Step;
 
 pub const STEPS: &[(&str, Step)] = &[
     ("queue shares", |_| queue_shares()),
+    ("stream shares", |_| stream_shares()),
+    ("cooperative launch", |_| cooperative_launch()),
+    ("captured graph", |_| captured_graph()),
+    ("external signal", |_| external_signal()),
     ("ipc", |_| ipc()),
     ("growing buffer", |_| growing_buffer()),
     ("managed memory", |_| managed_memory()),
@@ -23,6 +29,50 @@ fn agent() -> Result<Agent> {
 fn queue_shares() -> Result<()> {
     let builder = Queue::builder(&agent()?).size(64).priority(Priority::High);
     builder.compute_units(0..8).build()?.close()
+}
+
+fn stream_shares() -> Result<()> {
+    let builder = Device::open(0)?.stream_builder().priority(Priority::Low);
+    let stream = builder.compute_units(0..8).own_queue().build()?;
+    assert_eq!(
+        stream.start_download(&stream.upload(&[4_u8])?)?.wait()?,
+        [4]
+    );
+    Ok(())
+}
+
+fn cooperative_launch() -> Result<()> {
+    let gpu = Device::open(0)?;
+    let module = gpu.load(&kernel_file("streams/cooperative.hsaco"))?;
+    let (rotate, stream) = (module.kernel::<(InOut<u32>, u32)>("rotate")?, gpu.stream()?);
+    let (mut values, grid) = (stream.upload(&[10, 20])?, Grid::exact(128, 64));
+    // SAFETY: the kernel touches an element for each of the two groups.
+    unsafe { stream.launch(&rotate, grid.cooperative(true), (&mut values, 1)) }?;
+    assert_eq!(stream.download(&values)?, [21, 11]);
+    Ok(())
+}
+
+fn captured_graph() -> Result<()> {
+    let gpu = Device::open(0)?;
+    let (first, second) = (gpu.stream()?, gpu.stream()?);
+    let (mut filled, mut copied) = (first.alloc::<u8>(1)?, first.alloc::<u8>(1)?);
+    let graph = Graph::capture([&first, &second], || {
+        first.fill(&mut filled, 6)?;
+        second.copy(&filled, &mut copied)
+    })?;
+    first.replay(&graph)?;
+    assert_eq!(first.download(&copied)?, [6]);
+    Ok(())
+}
+
+fn external_signal() -> Result<()> {
+    let stream = Device::open(0)?.stream()?;
+    let signal = ExternalSignal::new(Signal::new(stream.device().agent().runtime(), 1)?);
+    stream.signal(&signal)?;
+    stream.wait_for_signal(&signal)?;
+    stream.synchronize()?;
+    assert_eq!(signal.signal().load(), 0);
+    Ok(())
 }
 
 fn ipc() -> Result<()> {

@@ -40,6 +40,8 @@ struct Scenario {
     queues: usize,
     queue_size: usize,
     cache: bool,
+    /// The embedded runtime follows each buffer, which keeps work off the short ways.
+    checks_buffers: bool,
     panics: bool,
     traps: bool,
     /// Elements of a large buffer: enough for the copy engines.
@@ -65,6 +67,7 @@ impl Scenario {
             panics: !seed.is_multiple_of(4),
             traps: seed % 4 >= 2,
             large_len: if rng.u8(..8) == 0 { 2_500_000 } else { 400_000 },
+            checks_buffers: seed.is_multiple_of(3),
         }
     }
 }
@@ -163,6 +166,14 @@ fn play_seeds(seeds: Range<u64>, operations: usize) {
             ("HSA_RS_QUEUES", &scenario.queues.to_string()),
             ("HSA_RS_QUEUE_SIZE", &scenario.queue_size.to_string()),
             ("HSA_RS_CACHE_LIMIT", if scenario.cache { "" } else { "0" }),
+            (
+                "HSA_RS_SIM_ALLOW",
+                if scenario.checks_buffers {
+                    ""
+                } else {
+                    "bounds,argument,unwritten"
+                },
+            ),
         ];
         let outcome = rerun.run(&role, &env);
         assert!(outcome.succeeded(), "seed {seed}, {scenario:?}: {outcome}");

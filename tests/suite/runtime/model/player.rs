@@ -10,9 +10,10 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use hsa_runtime::{ErrorKind, ExportedEvent, Grid, ImportedEvent, InOut, Result, Stream};
+use hsa_runtime::{ExternalSignal, Graph, Priority};
 
 use super::cell::{Cell, Memory, SMALL_LEN};
-use super::{SMALL_CELLS, World};
+use super::{SMALL_CELLS, Scenario, World};
 use crate::runtime::rig::{Rig, mixed, one, stepped};
 
 const STREAMS: usize = 3;
@@ -38,12 +39,25 @@ struct Gate {
     _opens_on_drop: Box<dyn Any + Send>,
 }
 
+struct SetOnDrop(ExternalSignal);
+
+impl Drop for SetOnDrop {
+    fn drop(&mut self) {
+        self.0.signal().store(0);
+    }
+}
+
 impl<'a> ModelStream<'a> {
     fn new(world: &'a World, rng: &mut Rng) -> Self {
         let rig = &world.rigs[rng.usize(..world.rigs.len())];
+        let stream = match rng.u8(..8) {
+            0 => rig.gpu.stream_builder().priority(Priority::High),
+            1 => rig.gpu.stream_builder().compute_units(0..16),
+            _ => rig.gpu.stream_builder(),
+        };
         Self {
             rig,
-            stream: rig.stream(),
+            stream: stream.build().unwrap(),
             doomed: false,
         }
     }
@@ -136,6 +150,13 @@ impl<'a> Player<'a> {
             let (opener, opened) = mpsc::channel::<()>();
             let block = move || opened.recv().unwrap_or(());
             (own.stream.callback(block), Box::new(opener))
+        } else if self.rng.bool() {
+            let signal = hsa::Signal::new(own.rig.gpu.agent().runtime(), 1).unwrap();
+            let signal = ExternalSignal::new(signal);
+            (
+                own.stream.wait_for_signal(&signal),
+                Box::new(SetOnDrop(signal)),
+            )
         } else {
             match own.rig.try_gate(&own.stream) {
                 Ok(gate) => (Ok(()), Box::new(gate)),
@@ -249,7 +270,13 @@ impl<'a> Player<'a> {
     fn download(&mut self, index: usize, cell: &Cell, range: Range<usize>) {
         let own = &mut self.streams[index];
         let doomed = own.doomed || cell.is_doomed(&range);
-        match (self.world).judge(own.stream.download(cell.memory.part(&range)), doomed) {
+        let part = cell.memory.part(&range);
+        let outcome = if self.rng.bool() {
+            own.stream.download(part)
+        } else {
+            (own.stream.start_download(part)).and_then(|it| pollster::block_on(it.into_future()))
+        };
+        match self.world.judge(outcome, doomed) {
             Some(values) => assert!(values == cell.values[range], "wrong values"),
             // It was either refused or accepted and failed, so the stream may be in either state.
             None => {
@@ -341,6 +368,16 @@ impl<'a> Player<'a> {
                 return;
             }
             0..15 => rig.step(stream, output, k),
+            // The second stream of each such graph is one more that may be busy.
+            15..20 if world.scenario.queues < Scenario::PLENTY_OF_QUEUES => {
+                let far = &world.rigs[self.rng.usize(..world.rigs.len())];
+                let (other, mut temporary) = (far.stream(), stream.alloc(to.len()).unwrap());
+                let graph = Graph::capture([stream, &other], || {
+                    stream.copy(input, &mut temporary)?;
+                    far.mix(&other, &temporary, output, k)
+                });
+                stream.replay(&graph.unwrap())
+            }
             15..30 => rig.mix(stream, input, output, k),
             30..35 => {
                 let mut temporary = stream.alloc(to.len()).unwrap();
