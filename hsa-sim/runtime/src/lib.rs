@@ -6,20 +6,28 @@
 //!
 //! [`symbol`] stands in for `dlsym`. Tests look inside through [`testing`].
 
-mod code;
-mod copy;
+// In layers: each module uses only those listed above it.
+mod status;
+
 mod environment;
 mod ledger;
-mod memory;
+
 mod node;
-mod profiling;
-mod queue;
-mod runtime;
-mod sanitizer;
+
+mod memory;
+
+mod code;
+mod engines;
 mod signal;
-mod status;
-mod symbols;
-mod system;
+
+mod faults;
+mod queue;
+
+mod runtime;
+
+mod api;
 pub mod testing;
+
+mod symbols;
 
 pub use symbols::symbol;

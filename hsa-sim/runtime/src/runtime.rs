@@ -9,14 +9,14 @@ use hsa_sys::*;
 use parking_lot::{Mutex, RwLock};
 
 use crate::code::Code;
-use crate::copy::Engines;
+use crate::engines::Engines;
 use crate::environment::Environment;
+use crate::faults::FaultWatcher;
 use crate::memory::Memory;
 use crate::node::Node;
 use crate::queue::Queues;
 use crate::signal::{Events, Signals, in_callback};
 use crate::status::{Failure, Result, describe_fault};
-use crate::system::FaultWatcher;
 
 static STARTS: Mutex<u32> = Mutex::new(0);
 static CURRENT: RwLock<Option<Arc<Runtime>>> = RwLock::new(None);
@@ -62,7 +62,7 @@ impl Runtime {
             ..environment.settings.clone()
         };
         let events = Arc::new(Events::default());
-        let faults = Arc::new(FaultWatcher::new(environment.interrupts));
+        let faults = Arc::new(FaultWatcher::new(environment.interrupts, unhandled_fault));
         let interrupts = Interrupts {
             events: events.clone(),
             faults: faults.clone(),
@@ -118,6 +118,13 @@ impl Runtime {
             Some(violation) => Failure::new(HSA_STATUS_ERROR_MEMORY_FAULT, violation),
             None => HSA_STATUS_ERROR_MEMORY_FAULT.into(),
         }
+    }
+}
+
+fn unhandled_fault() {
+    if let Some(runtime) = current() {
+        let what = "no system event handler accepted the memory fault, so ROCr would abort";
+        runtime.crash(HSA_STATUS_ERROR, what);
     }
 }
 

@@ -4,18 +4,31 @@ use std::ffi::{CStr, c_void};
 
 use hsa_sys::*;
 
-use crate::code::*;
-use crate::copy::*;
+use crate::api::code::executable::*;
+use crate::api::code::query::*;
+use crate::api::code::reader::*;
+use crate::api::copy::linear::*;
+use crate::api::copy::rect::*;
+use crate::api::memory::allocation::*;
+use crate::api::memory::lock::*;
+use crate::api::memory::pointer::*;
+use crate::api::memory::sharing::*;
+use crate::api::memory::svm::*;
+use crate::api::memory::virtual_memory::*;
+use crate::api::node::agent::*;
+use crate::api::node::pool::*;
+use crate::api::profiling::*;
+use crate::api::queue::share::*;
+use crate::api::queue::*;
+use crate::api::sanitizer::*;
+use crate::api::signal::handlers::*;
+use crate::api::signal::sharing::*;
+use crate::api::signal::wait::*;
+use crate::api::signal::*;
+use crate::api::system::*;
 use crate::environment::Release;
-use crate::memory::*;
-use crate::node::*;
-use crate::profiling::*;
-use crate::queue::*;
 use crate::runtime::*;
-use crate::sanitizer::hsa_rs_sanitizer;
-use crate::signal::*;
 use crate::status::*;
-use crate::system::*;
 
 macro_rules! exports {
     (required { $($required:ident)* } optional { $($optional:ident since $since:ident)* }) => {

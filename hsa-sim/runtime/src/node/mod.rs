@@ -4,52 +4,23 @@ mod agent;
 mod pool;
 mod visible;
 
-use hsa_sim_gpu::Chip;
-use hsa_sim_gpu::Place;
+use hsa_sim_gpu::{Chip, Place};
 use hsa_sys::*;
 
-pub use agent::*;
-pub use pool::*;
-
+pub use self::agent::Agent;
+pub use self::pool::{Pool, PoolKind};
 use crate::environment::Environment;
 use crate::status::{Failure, Result};
 
-const CPUS: usize = 4;
+pub const CPUS: usize = 4;
 /// The NUMA node of each MI250X, wired as in the machines that made the card known: not in order.
 const NUMA_NODES: [usize; 4] = [3, 1, 0, 2];
-const PCI_BUSES: [u32; 8] = [0xc1, 0xc6, 0xc9, 0xce, 0xd1, 0xd6, 0xd9, 0xde];
-const FIRST_CPU_HANDLE: u64 = 0x51c0_0000;
-const FIRST_GPU_HANDLE: u64 = 0x51d0_0000;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Agent {
-    /// By NUMA node.
-    Cpu(usize),
-    /// By its place among the visible GPUs, which is also its number in the machine.
-    Gpu(usize),
-}
-
-impl Agent {
-    pub fn handle(self) -> hsa_agent_t {
-        let handle = match self {
-            Self::Cpu(index) => FIRST_CPU_HANDLE + 256 * index as u64,
-            Self::Gpu(index) => FIRST_GPU_HANDLE + 256 * index as u64,
-        };
-        hsa_agent_t { handle }
-    }
-
-    pub fn gpu(self) -> Option<usize> {
-        match self {
-            Self::Cpu(_) => None,
-            Self::Gpu(gpu) => Some(gpu),
-        }
-    }
-}
+pub const PCI_BUSES: [u32; 8] = [0xc1, 0xc6, 0xc9, 0xce, 0xd1, 0xd6, 0xd9, 0xde];
 
 pub struct Node {
-    chip: Chip,
+    pub chip: Chip,
     /// Which die each visible GPU is.
-    dies: Vec<usize>,
+    pub dies: Vec<usize>,
 }
 
 impl Node {
@@ -91,7 +62,7 @@ impl Node {
         self.dies.iter().position(|&die| place == Place::Vram(die))
     }
 
-    fn numa_node(&self, agent: Agent) -> usize {
+    pub fn numa_node(&self, agent: Agent) -> usize {
         match agent {
             Agent::Cpu(index) => index,
             Agent::Gpu(gpu) => NUMA_NODES[self.dies[gpu] / 2],
@@ -99,7 +70,7 @@ impl Node {
     }
 
     /// The kind of link between two agents, and its weight.
-    fn link(&self, from: Agent, to: Agent) -> (hsa_amd_link_info_type_t, u32) {
+    pub fn link(&self, from: Agent, to: Agent) -> (hsa_amd_link_info_type_t, u32) {
         let remote = u32::from(self.numa_node(from) != self.numa_node(to));
         // Each MI300X is wired to every other, and to the host by PCIe.
         let is_mi300x = self.chip == Chip::Gfx942;
@@ -113,24 +84,7 @@ impl Node {
     }
 }
 
-fn uuid(die: usize) -> String {
+pub fn uuid(die: usize) -> String {
     let unique = 0x9e37_79b9_7f4a_7c15_u64.wrapping_mul(die as u64 + 1);
     format!("GPU-{unique:016x}")
-}
-
-/// Calls a program's callback for each item, until it returns something else than success.
-///
-/// # Safety
-///
-/// The callback may be called with `data`.
-unsafe fn iterate<T>(
-    items: impl IntoIterator<Item = T>,
-    callback: Option<unsafe extern "C" fn(T, *mut std::ffi::c_void) -> hsa_status_t>,
-    data: *mut std::ffi::c_void,
-) -> Result {
-    let callback = callback.ok_or(HSA_STATUS_ERROR_INVALID_ARGUMENT)?;
-    // SAFETY: the caller vouches for the callback.
-    let mut statuses = items.into_iter().map(|it| unsafe { callback(it, data) });
-    let stop = statuses.find(|&status| status != HSA_STATUS_SUCCESS);
-    stop.map_or(Ok(()), |status| Err(status.into()))
 }

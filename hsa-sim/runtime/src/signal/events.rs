@@ -1,12 +1,13 @@
 //! The driver's events, through which a change of a signal wakes the host.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::*};
+use std::sync::atomic::Ordering::*;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 
-use super::Handlers;
+use super::handlers::Handlers;
 use crate::ledger::{Entry, Resource};
 
 pub const MOST_EVENTS: u32 = 4096;
@@ -39,7 +40,7 @@ impl Default for Events {
 }
 
 impl Events {
-    pub(super) fn take(self: &Arc<Self>, signal: u64) -> Option<EventSlot> {
+    pub fn take(self: &Arc<Self>, signal: u64) -> Option<EventSlot> {
         let mut free = self.free.lock();
         let id = *free.last()?;
         let entry = Entry::new(Resource::Event, 1).ok()?;
@@ -52,7 +53,7 @@ impl Events {
         })
     }
 
-    pub(super) fn first_runs_out(&self) -> bool {
+    pub fn first_runs_out(&self) -> bool {
         !self.ran_out.swap(true, Relaxed)
     }
 
@@ -66,7 +67,7 @@ impl Events {
 }
 
 /// An event that a signal holds.
-pub(super) struct EventSlot {
+pub struct EventSlot {
     pub id: u32,
     events: Arc<Events>,
     _entry: Entry,

@@ -2,7 +2,6 @@
 
 use std::cell::Cell;
 use std::collections::{BTreeSet, HashMap};
-use std::ffi::c_void;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
@@ -10,8 +9,6 @@ use std::time::Duration;
 use hsa_sys::*;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use super::{Condition, Signal};
-use crate::runtime::{Runtime, call};
 use crate::status::{Failure, Result, require};
 
 /// How often signals without an event are looked at.
@@ -30,12 +27,16 @@ pub fn enter_callback_thread() {
     IN_CALLBACK.set(true);
 }
 
-struct Handler {
-    signal: Arc<Signal>,
-    condition: Condition,
-    /// Returns whether it wants to be called again.
-    run: Box<dyn FnMut(i64) -> bool + Send>,
+/// What came of one look at a handler's signal.
+pub enum Look {
+    /// Its condition does not hold.
+    NotYet,
+    /// It has run, and wants to be called again.
+    Again,
+    Done,
 }
+
+pub type Handler = Box<dyn FnMut() -> Look + Send>;
 
 #[derive(Default)]
 struct State {
@@ -54,7 +55,27 @@ pub struct Handlers {
 }
 
 impl Handlers {
-    pub(super) fn signal_changed(&self, signal: u64) {
+    /// Has `handler` look at a signal whenever that changes, or all the time if it `is_polled`.
+    pub fn add(self: &Arc<Self>, signal: u64, is_polled: bool, handler: Handler) -> Result {
+        let mut state = self.state.lock();
+        require(!state.stopped, HSA_STATUS_ERROR_NOT_INITIALIZED)?;
+        if state.thread.is_none() {
+            let handlers = self.clone();
+            let builder = std::thread::Builder::new().name("sim events".into());
+            let thread = builder.spawn(move || handlers.serve());
+            let failure = |error| Failure::new(HSA_STATUS_ERROR_OUT_OF_RESOURCES, error);
+            state.thread = Some(thread.map_err(failure)?);
+        }
+        if is_polled {
+            state.polled.insert(signal);
+        }
+        state.waiting.entry(signal).or_default().push(handler);
+        state.changed.insert(signal);
+        self.news.notify_one();
+        Ok(())
+    }
+
+    pub fn signal_changed(&self, signal: u64) {
         let mut state = self.state.lock();
         if state.waiting.contains_key(&signal) {
             state.changed.insert(signal);
@@ -89,11 +110,9 @@ impl Handlers {
         let mut rearmed = false;
         MutexGuard::unlocked(state, || {
             handlers.retain_mut(|handler| {
-                let value = handler.signal.load();
-                let fires = handler.condition.holds(value);
-                let stays = !fires || (handler.run)(value);
-                rearmed |= fires && stays;
-                stays
+                let look = handler();
+                rearmed |= matches!(look, Look::Again);
+                !matches!(look, Look::Done)
             });
         });
         let waiting = state.waiting.entry(signal).or_default();
@@ -107,7 +126,7 @@ impl Handlers {
     }
 
     /// Ends the thread, and drops the handlers uncalled.
-    pub(super) fn stop(&self) {
+    pub fn stop(&self) {
         let mut state = self.state.lock();
         state.stopped = true;
         self.news.notify_one();
@@ -118,57 +137,4 @@ impl Handlers {
         drop(state);
         drop(waiting);
     }
-}
-
-impl Runtime {
-    /// Runs `run` on the event thread whenever the condition holds, until it returns false.
-    pub fn watch(
-        &self,
-        signal: Arc<Signal>,
-        condition: Condition,
-        run: impl FnMut(i64) -> bool + Send + 'static,
-    ) -> Result {
-        let handlers = &self.signals.events.handlers;
-        let mut state = handlers.state.lock();
-        require(!state.stopped, HSA_STATUS_ERROR_NOT_INITIALIZED)?;
-        if state.thread.is_none() {
-            let handlers = handlers.clone();
-            let builder = std::thread::Builder::new().name("sim events".into());
-            let thread = builder.spawn(move || handlers.serve());
-            let failure = |error| Failure::new(HSA_STATUS_ERROR_OUT_OF_RESOURCES, error);
-            state.thread = Some(thread.map_err(failure)?);
-        }
-        let handle = signal.handle;
-        if signal.event.is_none() {
-            state.polled.insert(handle);
-        }
-        let handler = Handler {
-            signal,
-            condition,
-            run: Box::new(run),
-        };
-        state.waiting.entry(handle).or_default().push(handler);
-        state.changed.insert(handle);
-        handlers.news.notify_one();
-        Ok(())
-    }
-}
-
-pub unsafe extern "C" fn hsa_amd_signal_async_handler(
-    signal: hsa_signal_t,
-    condition: hsa_signal_condition_t,
-    compare: hsa_signal_value_t,
-    handler: hsa_amd_signal_handler,
-    data: *mut c_void,
-) -> hsa_status_t {
-    call(|runtime| {
-        let handler = handler.ok_or(HSA_STATUS_ERROR_INVALID_ARGUMENT)?;
-        let signal = runtime.signal(signal)?;
-        let refused = signal.plain && runtime.environment.interrupts;
-        require(!refused, HSA_STATUS_ERROR_INVALID_SIGNAL)?;
-        let data = data.expose_provenance();
-        // SAFETY: the program registered this handler with this data, for any thread.
-        let run = move |value| unsafe { handler(value, data as *mut c_void) };
-        runtime.watch(signal, Condition(condition, compare), run)
-    })
 }

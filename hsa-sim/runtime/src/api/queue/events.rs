@@ -8,7 +8,7 @@ use hsa_sim_gpu::QueueErrorKind as Kind;
 use hsa_sim_gpu::abi::AmdQueue;
 use hsa_sys::*;
 
-use super::Queue;
+use crate::queue::Queue;
 use crate::runtime::{Runtime, current};
 use crate::signal::Condition;
 use crate::status::{Failure, Result};

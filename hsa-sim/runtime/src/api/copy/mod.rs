@@ -1,21 +1,16 @@
 //! Asynchronous copies, and the engine that ROCr would give each to.
 
-mod host;
-mod linear;
-mod rect;
+pub mod host;
+pub mod linear;
+pub mod rect;
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use hsa_sim_gpu::{Copy, CopyQueue, Rect};
 use hsa_sys::*;
-use parking_lot::Mutex;
 use smallvec::SmallVec;
-
-pub use linear::*;
-pub use rect::*;
 
 use crate::runtime::Runtime;
 use crate::signal::Signal;
@@ -33,20 +28,6 @@ const UPLOAD_KERNEL: u32 = 6;
 const KERNEL_QUEUE_PACKETS: u64 = 64;
 const SDMA_RING_BYTES: u64 = 1 << 20;
 const MOST_DEPENDENCIES: u32 = 5;
-
-/// By GPU and number. Each starts with its first copy.
-#[derive(Default)]
-pub struct Engines(Mutex<HashMap<(usize, u32), Arc<CopyQueue>>>);
-
-impl Engines {
-    pub fn stop_all(&self) {
-        self.0.lock().clear();
-    }
-
-    fn is_idle(&self, gpu: usize, engine: u32) -> bool {
-        (self.0.lock().get(&(gpu, engine))).is_none_or(|it| it.is_idle())
-    }
-}
 
 /// The signals of a copy.
 struct Order {

@@ -1,87 +1,32 @@
 //! Queues: their creation in steps that can each fail, their indices, and their end.
 
-mod events;
-mod scratch;
-mod share;
+pub mod events;
+pub mod scratch;
+pub mod share;
 
-use std::collections::HashMap;
 use std::ffi::c_void;
-use std::ops::RangeInclusive;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::*};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::*;
 
 use hsa_sim_gpu::abi::AmdQueue;
-use hsa_sim_gpu::{Check, Chip, GpuSet, MAX_GPUS, QueueError, QueueSpec, WAVES_PER_UNIT};
+use hsa_sim_gpu::{Check, Chip, GpuSet, QueueSpec, WAVES_PER_UNIT};
 use hsa_sys::*;
-use parking_lot::{Condvar, Mutex, RwLock};
+use parking_lot::{Condvar, Mutex};
 
 use crate::environment::Release;
 use crate::ledger::{Entry, Resource};
 use crate::memory::Region;
+use crate::queue::{Callback, QUEUE_SIZES, Queue};
 use crate::runtime::{Runtime, call, current};
-use crate::signal::{Signal, in_callback};
+use crate::signal::in_callback;
 use crate::status::{Failure, Result, put, require};
-use scratch::Scratch;
-pub use share::*;
 
-pub const QUEUE_SIZES: RangeInclusive<u32> = 64..=131_072;
 /// Queues that a GPU runs at once. More take turns of a millisecond, idle ones included.
 const HARDWARE_QUEUES: usize = 24;
 /// Queues that the driver allows (`pqm_create_queue`), less the one that ROCr makes for itself.
 const MOST_QUEUES: usize = 126;
 const PACKET_BYTES: u64 = 64;
-
-type Callback = unsafe extern "C" fn(hsa_status_t, *mut hsa_queue_t, *mut c_void);
-
-#[derive(Default)]
-pub struct Queues {
-    /// By the address of the `hsa_queue_t`.
-    live: RwLock<HashMap<u64, Arc<Queue>>>,
-    next_id: AtomicU64,
-    creating: [Mutex<()>; MAX_GPUS],
-    /// The address of each GPU's cooperative queue, and how many handles it has.
-    cooperative: [Mutex<(u64, u32)>; MAX_GPUS],
-    one_was_destroyed: [AtomicBool; MAX_GPUS],
-}
-
-pub struct Queue {
-    gpu: usize,
-    // First, so that it has stopped before its memory goes.
-    hardware: Arc<hsa_sim_gpu::Queue>,
-    /// Until it is inactivated.
-    active: Mutex<Option<Entry>>,
-    /// Acquired at the first dispatch that needs it, so only what is here is ever released.
-    scratch: Mutex<Option<Scratch>>,
-    descriptor: (Region, Entry),
-    ring: (Region, Entry),
-    doorbell: Arc<Signal>,
-    inactive: Arc<Signal>,
-    callback: Option<(Callback, usize)>,
-    error: Arc<Mutex<Option<QueueError>>>,
-    closing: AtomicBool,
-    /// Whether the event thread still has a handler for it.
-    watched: Arc<(Mutex<bool>, Condvar)>,
-}
-
-impl Queues {
-    pub fn stop_all(&self) {
-        for queue in std::mem::take(&mut *self.live.write()).values() {
-            queue.inactivate();
-        }
-    }
-}
-
-impl Queue {
-    pub fn shared(&self) -> &AmdQueue {
-        // SAFETY: the region is aligned host memory of that size, and holds only atomics.
-        unsafe { &*(self.descriptor.0.address() as *const AmdQueue) }
-    }
-
-    fn inactivate(&self) {
-        self.hardware.stop();
-        self.active.lock().take();
-    }
-}
 
 impl Runtime {
     pub fn queue(&self, queue: *const hsa_queue_t) -> Result<Arc<Queue>> {

@@ -1,46 +1,15 @@
 //! Locked host memory, as without SVM: GPUs see it at another address.
 
-use std::collections::BTreeMap;
 use std::ffi::{c_int, c_void};
 use std::ptr::NonNull;
 
-use hsa_sim_gpu::{Backing, BlockSpec, GpuSet, Place};
+use hsa_sim_gpu::{Backing, BlockSpec, GpuSet, PAGE, Place};
 use hsa_sys::*;
 
-use super::{PAGE, Region};
 use crate::ledger::{Entry, Resource};
+use crate::memory::Lock;
 use crate::runtime::{Runtime, call};
 use crate::status::{Failure, Result, put, require};
-
-struct Lock {
-    region: Region,
-    count: u64,
-    _entry: Entry,
-}
-
-#[derive(Default)]
-pub struct Locks {
-    /// By host address and size. Only the same range twice shares a mapping.
-    by_host: BTreeMap<(u64, u64), Lock>,
-    /// The host address for each GPU address.
-    by_gpu: BTreeMap<u64, u64>,
-    longest: u64,
-}
-
-impl Locks {
-    /// The host address and the region of the lock that holds a host or GPU address.
-    pub(super) fn find(&self, address: u64) -> Option<(u64, &Region)> {
-        let below = self.by_gpu.range(..=address).next_back();
-        let on_gpu = below.and_then(|(_, &host)| {
-            let mut locks = self.by_host.range((host, 0)..=(host, u64::MAX));
-            locks.find(|(_, it)| address.wrapping_sub(it.region.address()) < it.region.size())
-        });
-        let near = (address.saturating_sub(self.longest), 0)..=(address, u64::MAX);
-        let mut near = self.by_host.range(near).rev();
-        let found = on_gpu.or_else(|| near.find(|((host, len), _)| address - host < *len));
-        found.map(|(&(host, _), lock)| (host, &lock.region))
-    }
-}
 
 impl Runtime {
     /// # Safety

@@ -1,15 +1,14 @@
 //! Virtual memory: addresses and VRAM that are acquired apart, and then joined.
 
-use std::collections::BTreeMap;
 use std::ffi::{c_int, c_void};
 use std::ops::Range;
 use std::sync::Arc;
 
-use hsa_sim_gpu::{BlockSpec, Extent, GpuSet, POISON, Place};
+use hsa_sim_gpu::{BlockSpec, GpuSet, PAGE, POISON, Place};
 use hsa_sys::*;
 
-use super::{Charge, PAGE, Region};
 use crate::ledger::{Entry, Resource};
+use crate::memory::Physical;
 use crate::node::{Agent, PoolKind};
 use crate::runtime::{Runtime, call};
 use crate::status::{Failure, Result, put, require};
@@ -18,39 +17,6 @@ use crate::status::{Failure, Result, put, require};
 const RESERVED_ADDRESSES: Range<u64> = 0x4000_0000_0000..0x5000_0000_0000;
 const ALIGNMENT: u64 = 2 << 20;
 const POISONED_BYTES: u64 = 1 << 20;
-
-#[derive(Default)]
-pub struct VirtualMemory {
-    /// The size of each reserved range, by its address.
-    reserved: BTreeMap<u64, u64>,
-    /// By handle. Mappings keep the memory after its handle has been released.
-    physical: BTreeMap<u64, Arc<Physical>>,
-    last_handle: u64,
-    /// By address.
-    mappings: BTreeMap<u64, (Region, Arc<Physical>)>,
-}
-
-struct Physical {
-    extent: Arc<Extent>,
-    gpu: usize,
-    fine: bool,
-    /// `None` if it was imported.
-    _charge: Option<(Charge, Entry)>,
-}
-
-impl VirtualMemory {
-    fn add(&mut self, physical: Physical) -> hsa_amd_vmem_alloc_handle_t {
-        self.last_handle += 1;
-        let handle = self.last_handle;
-        self.physical.insert(handle, Arc::new(physical));
-        hsa_amd_vmem_alloc_handle_t { handle }
-    }
-
-    fn has_mapping_in(&self, range: Range<u64>) -> bool {
-        let last = self.mappings.range(..range.end).next_back();
-        last.is_some_and(|(_, (region, _))| region.block.end() > range.start)
-    }
-}
 
 impl Runtime {
     fn physical(&self, handle: hsa_amd_vmem_alloc_handle_t) -> Result<Arc<Physical>> {

@@ -2,10 +2,9 @@
 
 use std::ffi::c_void;
 
-use hsa_sim_gpu::{Block, GpuSet};
+use hsa_sim_gpu::{Block, GpuSet, PAGE};
 use hsa_sys::*;
 
-use super::PAGE;
 use crate::environment::Release;
 use crate::node::{Agent, Pool, PoolKind};
 use crate::runtime::{Runtime, call};

@@ -6,21 +6,16 @@ use std::sync::atomic::Ordering::SeqCst;
 use hsa_sim_gpu::{BlockSpec, Description, Extent, GpuSet, PAGE, Place};
 use hsa_sys::*;
 
-use super::Signal;
+use crate::api::memory::sharing::{ipc_handle, open_ipc_handle};
 use crate::ledger::{Entry, Resource};
-use crate::memory::{ipc_handle, open_ipc_handle};
 use crate::runtime::{Runtime, call};
+use crate::signal::{SharedPage, Signal};
 use crate::status::{Result, put, require};
 
 const IN_HOST_MEMORY: Description = Description {
     place: Place::Host,
     fine: true,
 };
-
-pub(super) struct SharedPage {
-    extent: Arc<Extent>,
-    is_imported: bool,
-}
 
 impl Runtime {
     pub(super) fn new_shared_signal(&self, value: i64) -> Result<Arc<Signal>> {
@@ -43,7 +38,13 @@ impl Runtime {
         };
         let page = Arc::new(self.memory.insert(spec, GpuSet::ALL)?);
         // The list of free slots is its own, so that the page goes with it.
-        let mut signal = Signal::new(self, (page.address(), page), Arc::default(), None, true);
+        let mut signal = Signal::new(
+            &self.machine,
+            (page.address(), page),
+            Arc::default(),
+            None,
+            true,
+        );
         signal.shared_page = Some(SharedPage {
             extent,
             is_imported,
@@ -54,24 +55,6 @@ impl Runtime {
             .write()
             .insert(signal.handle, signal.clone());
         Ok(signal)
-    }
-}
-
-impl Signal {
-    /// ROCr wipes the mark by which it knows a signal, in the page that importers read too
-    /// (`~Check` in checked.h).
-    pub(super) fn withdraw_from_importers(&self) {
-        if self
-            .shared_page
-            .as_ref()
-            .is_some_and(|page| !page.is_imported)
-        {
-            self.shared().kind.store(0, SeqCst);
-        }
-    }
-
-    pub(super) fn is_withdrawn(&self) -> bool {
-        self.shared_page.is_some() && self.shared().kind.load(SeqCst) == 0
     }
 }
 

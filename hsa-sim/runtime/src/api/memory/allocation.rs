@@ -5,8 +5,8 @@ use std::ffi::c_void;
 use hsa_sim_gpu::{Backing, BlockSpec, GpuSet, POISON, Place};
 use hsa_sys::*;
 
-use super::{Charge, Region};
 use crate::ledger::{Entry, Resource};
+use crate::memory::Allocation;
 use crate::node::{Agent, Pool, PoolKind};
 use crate::runtime::{Runtime, call};
 use crate::status::{Result, put, require};
@@ -14,13 +14,6 @@ use crate::status::{Result, put, require};
 /// The host reaches its memory unseen, so poison cannot wait for the first touch. This much of an
 /// allocation gets it at once.
 const POISONED_HOST_BYTES: u64 = 1 << 20;
-
-pub struct Allocation {
-    pub region: Region,
-    pub pool: Pool,
-    _charge: Charge,
-    _entry: Entry,
-}
 
 impl Runtime {
     fn allocate(&self, pool: Pool, len: u64) -> Result<Allocation> {

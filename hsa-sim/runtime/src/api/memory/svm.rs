@@ -5,10 +5,9 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hsa_sim_gpu::{Place, SvmAccess, SvmAttributes, SvmError, SvmFlags, SvmSummary};
+use hsa_sim_gpu::{PAGE, Place, SvmAccess, SvmAttributes, SvmError, SvmFlags, SvmSummary};
 use hsa_sys::*;
 
-use super::PAGE;
 use crate::node::Agent;
 use crate::runtime::{Runtime, call};
 use crate::signal::Condition;

@@ -4,29 +4,12 @@ use std::ffi::{c_int, c_void};
 use std::os::fd::IntoRawFd;
 use std::sync::Arc;
 
-use hsa_sim_gpu::{Block, BlockSpec, Description, Extent, ExtentSource, MemoryFile, Place};
+use hsa_sim_gpu::{Block, BlockSpec, Description, Extent, ExtentSource, PAGE, Place};
 use hsa_sys::*;
 
-use super::Memory;
+use crate::memory::exhausted;
 use crate::runtime::{Runtime, call};
 use crate::status::{Failure, Result, put, require};
-
-fn exhausted(error: std::io::Error) -> Failure {
-    Failure::new(HSA_STATUS_ERROR_OUT_OF_RESOURCES, error)
-}
-
-impl Memory {
-    fn file(&self) -> Result<&MemoryFile> {
-        self.file
-            .get_or_try_init(MemoryFile::new)
-            .map_err(exhausted)
-    }
-
-    /// Zeroed memory that can be mapped twice, or by another process.
-    pub fn shareable(&self, len: u64) -> Result<Arc<Extent>> {
-        Ok(Arc::new(self.file()?.allocate(len).map_err(exhausted)?))
-    }
-}
 
 impl Runtime {
     pub(super) fn describe_vram(&self, gpu: usize, fine: bool) -> Description {
@@ -94,7 +77,7 @@ pub unsafe extern "C" fn hsa_amd_ipc_memory_create(
 ) -> hsa_status_t {
     call(|runtime| {
         let is_whole = |block: &Arc<Block>| {
-            let pages = |len: u64| len.div_ceil(super::PAGE);
+            let pages = |len: u64| len.div_ceil(PAGE);
             block.address() == start as u64
                 && pages(size as u64) == pages(block.end() - block.address())
         };

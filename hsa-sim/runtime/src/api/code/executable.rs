@@ -4,46 +4,16 @@ use std::collections::HashMap;
 use std::ffi::c_char;
 use std::ptr::NonNull;
 
-use hsa_sim_gpu::{Backing, BlockSpec, CodeObject, GpuSet, Place};
+use hsa_sim_gpu::{Backing, BlockSpec, GpuSet, Place};
 use hsa_sys::*;
 
-use super::elf::{LoadError, Object};
-use super::{Code, Tables, new_handle};
+use crate::code::elf::{LoadError, Object};
+use crate::code::{Executable, Load, Tables, new_handle};
 use crate::ledger::{Entry, Resource};
-use crate::memory::{Charge, Region, host_pages};
+use crate::memory::host_pages;
 use crate::node::Agent;
 use crate::runtime::{Runtime, call};
 use crate::status::{Failure, Result, put, require};
-
-struct Load {
-    handle: u64,
-    gpu: usize,
-    reader: u64,
-    region: Region,
-    _charge: Charge,
-    _entry: Entry,
-}
-
-pub struct Executable {
-    loads: Vec<Load>,
-    /// The handle of each symbol, by GPU and name.
-    pub(super) symbols: HashMap<(usize, Vec<u8>), u64>,
-    frozen: bool,
-    _entry: Entry,
-}
-
-impl Code {
-    /// The loaded code object that holds an address, unless its reader is gone.
-    pub fn holding(&self, address: u64) -> Option<CodeObject> {
-        let tables = self.0.lock();
-        let mut loads = tables.executables.values().flat_map(|it| &it.loads);
-        let load = loads.find(|it| address.wrapping_sub(it.region.address()) < it.region.size())?;
-        Some(CodeObject {
-            base: load.region.address(),
-            bytes: tables.readers.get(&load.reader)?.original.clone(),
-        })
-    }
-}
 
 impl Runtime {
     pub(super) fn stale_executable(&self, executable: hsa_executable_t) -> Failure {

@@ -5,19 +5,10 @@ use std::ffi::c_void;
 use hsa_sim_gpu::Check;
 use hsa_sys::*;
 
-use super::new_handle;
+use crate::code::{Reader, new_handle};
 use crate::ledger::{Entry, Resource};
 use crate::runtime::{Runtime, call};
 use crate::status::{Result, put, require};
-
-pub struct Reader {
-    address: usize,
-    /// The bytes as they were at first.
-    pub(super) original: Vec<u8>,
-    /// Live executables that were loaded from it.
-    pub(super) users: usize,
-    _entry: Entry,
-}
 
 impl Reader {
     /// The bytes, if the program has kept them.

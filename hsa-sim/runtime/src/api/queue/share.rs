@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use hsa_sim_gpu::{HIGHEST_PRIORITY, NORMAL_PRIORITY};
 use hsa_sys::*;
 
-use super::QUEUE_SIZES;
+use crate::queue::QUEUE_SIZES;
 use crate::runtime::{Runtime, call};
 use crate::status::{Result, require};
 

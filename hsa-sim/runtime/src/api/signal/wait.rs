@@ -6,47 +6,12 @@ use std::time::{Duration, Instant};
 use hsa_sim_gpu::Check;
 use hsa_sys::*;
 
-use super::{Signal, in_callback, with_signal};
+use super::with_signal;
 use crate::runtime::{Runtime, current};
+use crate::signal::{Condition, in_callback, nap};
 
 /// A wait may return before its condition holds. One in this many on a signal does, the first too.
 const EARLY_RETURN_PERIOD: u32 = 8;
-
-#[derive(Clone, Copy)]
-pub struct Condition(pub hsa_signal_condition_t, pub i64);
-
-impl Condition {
-    pub fn holds(self, value: i64) -> bool {
-        match self.0 {
-            HSA_SIGNAL_CONDITION_EQ => value == self.1,
-            HSA_SIGNAL_CONDITION_NE => value != self.1,
-            HSA_SIGNAL_CONDITION_LT => value < self.1,
-            _ => value >= self.1,
-        }
-    }
-}
-
-/// Where ROCr would spin, this runtime naps: the simulated GPUs need the cores.
-fn nap(waited: Duration) -> Duration {
-    (waited / 8).clamp(Duration::from_micros(20), Duration::from_millis(2))
-}
-
-impl Signal {
-    /// The last value seen. As in ROCr, it is 0 if the signal is destroyed meanwhile.
-    pub fn wait(&self, condition: Condition, timeout: Duration) -> i64 {
-        let start = Instant::now();
-        let over = || self.is_destroyed() || condition.holds(self.shared().value.load(SeqCst));
-        while !over()
-            && let Some(left) = timeout.checked_sub(start.elapsed())
-        {
-            match &self.event {
-                Some(event) => event.sleep(left, over),
-                None => std::thread::sleep(nap(start.elapsed()).min(left)),
-            }
-        }
-        if self.is_destroyed() { 0 } else { self.load() }
-    }
-}
 
 impl Runtime {
     /// Whether this thread may sleep.

@@ -8,20 +8,15 @@ use hsa_sim_gpu::abi::AmdQueue;
 use hsa_sim_gpu::{Chip, WAVES_PER_UNIT};
 use hsa_sys::*;
 
-use super::{PACKET_BYTES, Queue};
+use super::PACKET_BYTES;
 use crate::ledger::{Entry, Resource};
-use crate::memory::Charge;
 use crate::node::Agent;
+use crate::queue::{Queue, Scratch};
 use crate::runtime::Runtime;
 use crate::status::{Failure, Result};
 
 const LANES: u64 = 64;
 const MOST_WAVE_BYTES: u64 = 8_387_584;
-
-pub(super) struct Scratch {
-    _charge: Charge,
-    _entry: Entry,
-}
 
 impl Queue {
     /// Replaces the scratch with enough for the packet at the read index.

@@ -1,0 +1,5 @@
+//! Loading code, and what can be asked about it.
+
+pub mod executable;
+pub mod query;
+pub mod reader;
