@@ -1,14 +1,20 @@
 //! Tells the runtime's sanitizer of buffers, where it has one. On a GPU each call is one test.
 
+use std::panic::Location;
+
 use hsa::Sanitizer;
 
 use super::Lease;
 use crate::heap::{Block, Home};
 
-/// A block has been taken from its cache for `size` bytes.
+/// The first `size` bytes of a block have become a buffer, at `site` if it is the user's.
 #[cold]
-pub(super) fn allocated(sanitizer: Sanitizer, block: &Block, size: usize) {
-    let site = block.announced.map(|(site, _)| site);
+pub(super) fn allocated(
+    sanitizer: Sanitizer,
+    block: &Block,
+    size: usize,
+    site: Option<&Location<'_>>,
+) {
     // The host writes to its own memory unseen.
     let is_unwritten = block.home == Home::Device && site.is_some();
     let bytes = block.address..block.address + size as u64;

@@ -2,13 +2,14 @@
 
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
+use std::panic::Location;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use bytemuck::Pod;
 use hsa::{Error, ErrorKind, LockedMemory, LockedVec, Result};
 
 use super::slice::impl_views;
-use super::{Lease, Slice, SliceMut, View, byte_size};
+use super::{Lease, Slice, SliceMut, View, annotate, byte_size};
 use crate::device::Device;
 use crate::heap::{Backing, Block, Home, Requester};
 use crate::queue::{Context, Deadline};
@@ -102,6 +103,9 @@ impl Device {
             owner: Box::new(locked),
         };
         let block = Block::new(address, size, Home::Pinned, backing);
+        if let Some(sanitizer) = self.context().sanitizer {
+            annotate::allocated(sanitizer, &block, size, Some(Location::caller()));
+        }
         self.context().note_external_write();
         // SAFETY: the block owns these `len` elements.
         Ok(unsafe { HostBuffer::new(Lease::new(self, Some(block)), host as usize, len) })

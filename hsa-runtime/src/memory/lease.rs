@@ -78,7 +78,7 @@ impl Lease {
         let mut block = device.caches().of(home).take(size, requester)?;
         block.announced = user.map(|location| (location, size));
         if let Some(sanitizer) = device.context().sanitizer {
-            annotate::allocated(sanitizer, &block, size);
+            annotate::allocated(sanitizer, &block, size, user);
         }
         Ok(Self::new(device, Some(block)))
     }

@@ -72,6 +72,16 @@ fn host_buffers_have_their_bounds_too() {
 }
 
 #[test]
+fn a_vector_that_is_pinned_in_place_has_slices_too() {
+    with(&EMBEDDED, |rig| {
+        let x = rig.stream.zeros(1).unwrap();
+        let mut out = rig.stream.device().pin(vec![0.0; 100]).unwrap();
+        let outcome = rig.run_on("one_too_many", 1, &x, out.slice_mut(..10).unwrap(), 10);
+        assert_found(outcome, "argument", &["byte 40 of the 40-byte argument 1"]);
+    });
+}
+
+#[test]
 fn a_dropped_buffer_is_not_to_be_used_whether_or_not_it_was_recycled() {
     for is_recycled in [false, true] {
         with(&EMBEDDED, |rig| {
