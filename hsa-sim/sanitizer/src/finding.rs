@@ -115,6 +115,11 @@ impl Finding {
         self
     }
 
+    /// For a finding about memory, whether that is LDS.
+    pub(crate) fn is_in_lds(&self) -> bool {
+        self.address == 0
+    }
+
     pub(crate) fn at(mut self: Box<Self>, address: u64) -> Box<Self> {
         self.address = address;
         self

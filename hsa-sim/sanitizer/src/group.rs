@@ -2,7 +2,7 @@
 
 use hsa_sim_isa::{
     AccessKind, CacheOp, Class, Fault, FaultKind, GlobalAccess, LANES, LdsAccess, MemoryOp,
-    Objection, Observer, Position, Verdict,
+    Objection, Observer, Outcome, Position, Verdict,
 };
 
 use crate::buffers::{Arguments, Regions, stray_notes};
@@ -11,7 +11,7 @@ use crate::control::{Barrier, CallStack};
 use crate::finding::{Actor, Checked, Finding, Mistake, bytes, lanes};
 use crate::kernel::KernelChecker;
 use crate::race::{Accessor, Kind, LdsShadow, Offsets};
-use crate::unwritten::{self, Origin, Replicas};
+use crate::unwritten::{self, Origin, Postponed, Replicas};
 use crate::waits::Waits;
 
 #[derive(Default)]
@@ -46,6 +46,8 @@ pub struct GroupChecker {
     lds: LdsShadow,
     regions: Regions,
     replicas: Replicas,
+    /// While there is one, never-written values are not followed.
+    postponed: Option<Postponed>,
     finding: Option<Box<Finding>>,
 }
 
@@ -70,6 +72,7 @@ impl GroupChecker {
         self.lds.start(dispatch.group_segment_size, self.step);
         self.regions.start(kernel.spec.id);
         self.replicas.reset();
+        self.postponed = None;
         self.finding = None;
     }
 
@@ -86,6 +89,31 @@ impl GroupChecker {
         }
     }
 
+    /// Takes how a turn has ended, and returns how it ends with what the checks have held back.
+    #[inline]
+    pub fn end_turn(&mut self, kernel: &KernelChecker, outcome: Outcome) -> Outcome {
+        let can_go_on = matches!(outcome, Outcome::Yielded { .. });
+        let Some(postponed) = self.postponed.take_if(|it| !can_go_on || !it.may_go_on()) else {
+            return outcome;
+        };
+        if self
+            .finding
+            .as_ref()
+            .is_some_and(|it| postponed.gives_way_to(it))
+        {
+            return outcome;
+        }
+        let actor = postponed.finding.sides[0].actor;
+        self.finding = Some(postponed.finding);
+        Outcome::Fault(Fault {
+            kind: Objection::Halt.into(),
+            pc: actor.pc,
+            group: kernel.spec.launch.group_id(actor.group),
+            wave: actor.wave() as u32,
+            lane: u32::from(actor.item) % LANES as u32,
+        })
+    }
+
     /// Says who ran into a fault of the group, and for one that a check raised, why.
     pub fn explain(&mut self, kernel: &KernelChecker, fault: &Fault) -> Finding {
         let actor = Actor {
@@ -93,13 +121,10 @@ impl GroupChecker {
             item: (fault.wave * LANES as u32 + fault.lane) as u16,
             pc: fault.pc,
         };
-        let mut finding = self
-            .finding
-            .take()
-            .map_or_else(|| Finding::fault(actor), |found| *found);
-        if let Some(wave) = self.waves.get(fault.wave as usize) {
-            finding.sides[0].callers = wave.calls.callers().collect();
-        }
+        let mut finding = match self.finding.take() {
+            Some(found) => *found,
+            None => self.with_callers(Finding::fault(actor)),
+        };
         if let FaultKind::Memory(access) = fault.kind {
             finding
                 .notes
@@ -108,6 +133,14 @@ impl GroupChecker {
         finding
             .notes
             .extend(kernel.spec.ticket.arguments().map(Arguments::launch_note));
+        finding
+    }
+
+    /// Adds the calls that the stopped work-item's wave is in now.
+    fn with_callers(&self, mut finding: Finding) -> Finding {
+        if let Some(wave) = self.waves.get(finding.sides[0].actor.wave()) {
+            finding.sides[0].callers = wave.calls.callers().collect();
+        }
         finding
     }
 
@@ -147,7 +180,7 @@ impl GroupChecker {
     #[inline]
     fn halt_on<T>(&mut self, checked: Checked<T>) -> Verdict<T> {
         checked.map_err(|finding| {
-            self.finding = Some(finding);
+            self.finding = Some(Box::new(self.with_callers(*finding)));
             Objection::Halt
         })
     }
@@ -241,8 +274,8 @@ impl Watcher<'_> {
             return Ok(false);
         }
         group.lds.fit(&offsets);
-        if checks.unwritten && access.kind != AccessKind::Write && group.op != Some(MemoryOp::Swap)
-        {
+        let follows = checks.unwritten && group.postponed.is_none();
+        if follows && access.kind != AccessKind::Write && group.op != Some(MemoryOp::Swap) {
             let unwritten = group.lds.unwritten_lanes(&offsets);
             for lane in lanes(unwritten) {
                 let origin = Origin::lds(group.actor.in_lane(lane), access.addresses[lane] as u32);
@@ -303,7 +336,7 @@ impl Watcher<'_> {
                 group
                     .replicas
                     .note_global(buffer, shown, &unwritten, accessor.actor);
-                if !group.replicas.are_running() {
+                if !group.replicas.are_running() && group.postponed.is_none() {
                     return Ok(true);
                 }
             }
@@ -353,7 +386,14 @@ impl Observer for Watcher<'_> {
             group
                 .replicas
                 .replay(position, group.actor, self.kernel.spec.ticket.arguments());
-        group.halt_on(checked)
+        match checked {
+            Err(finding) if self.kernel.spec.checks.race && Postponed::suits(&finding) => {
+                group.postponed = Some(Postponed::new(Box::new(group.with_callers(*finding))));
+                group.replicas.reset();
+                Ok(())
+            }
+            checked => group.halt_on(checked),
+        }
     }
 
     fn lds(&mut self, access: &LdsAccess) -> Verdict {
@@ -370,6 +410,7 @@ impl Observer for Watcher<'_> {
         let group = &mut *self.group;
         group.barrier.open();
         group.lds.pass_barrier();
+        group.postponed.iter_mut().for_each(Postponed::pass_barrier);
         group.barrier_step = group.step;
         let known = group.waves.iter().map(|wave| wave.known).max();
         for wave in &mut group.waves {

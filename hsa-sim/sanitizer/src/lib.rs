@@ -2,7 +2,8 @@
 //!
 //! 1. Make a [`KernelChecker`] for a dispatch. The threads that run it share it.
 //! 2. Keep a [`GroupChecker`] beside each `Workgroup`, [`start`](GroupChecker::start) both
-//!    together, and run the group under [`GroupChecker::observer`].
+//!    together, and run the group under [`GroupChecker::observer`]. Show each turn's outcome to
+//!    [`GroupChecker::end_turn`].
 //! 3. When the group faults, [`GroupChecker::explain`] gives the [`Finding`], and
 //!    [`Finding::report`] puts it into words, with lines of source.
 //!

@@ -80,7 +80,7 @@ fn the_same_kernels_pass_with_sizes_that_suit_them() {
 
 #[test]
 fn a_race_is_found_when_the_read_comes_first() {
-    with(&[("HSA_RS_SIM_ALLOW", "unwritten")], |rig| {
+    with(&[], |rig| {
         let words = ["work-item 255 of workgroup 0 writes 4 bytes", "read byte 0"];
         assert_found(rig.run("broadcast_unawaited", 1, 255), "data-race", &words);
     });

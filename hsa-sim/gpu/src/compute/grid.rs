@@ -196,7 +196,9 @@ impl Grid {
             Some(u32::from_le_bytes(word))
         };
         let mut observer = group.checker.observer(&self.checker, &code);
-        executor.run_observed(&mut group.waves, view, &mut observer, TURN)
+        let outcome = executor.run_observed(&mut group.waves, view, &mut observer, TURN);
+        drop(observer);
+        group.checker.end_turn(&self.checker, outcome)
     }
 
     fn take(&self, state: &mut State, worker: &mut Worker) -> Option<Box<Group>> {

@@ -60,11 +60,11 @@ impl Regions {
             return Ok(None);
         };
         let writes = access.kind != AccessKind::Read;
-        // Compilers widen scalar loads, so only the first byte is sure to be meant.
-        let len = if access.scalar && !writes {
-            1
-        } else {
-            access.len
+        // Compilers widen a scalar load to a word, or to the next power of two of words.
+        let len = match access.len {
+            len if writes || !access.scalar => len,
+            ..=4 => 1,
+            len => len / 2 + 1,
         };
         let range = access.address..access.address + u64::from(len);
         let allowed = &region.allowed[usize::from(writes)];

@@ -13,7 +13,9 @@
 mod fills;
 mod log;
 mod origin;
+mod postponed;
 mod replicas;
 
 pub(crate) use origin::{Origin, follow};
+pub(crate) use postponed::Postponed;
 pub(crate) use replicas::Replicas;
