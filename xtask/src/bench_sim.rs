@@ -3,6 +3,8 @@
 use anyhow::Result;
 use xshell::cmd;
 
+const IN_KERNEL_CHECKS: &str = "bounds,argument,lds,data-race,unwritten,barrier,waitcnt";
+
 pub fn run() -> Result<()> {
     let sh = crate::shell()?;
     let bench = || {
@@ -13,5 +15,8 @@ pub fn run() -> Result<()> {
         .quiet()
     };
     bench().arg("--one-core").run()?;
-    Ok(bench().run()?)
+    bench().run()?;
+    println!("without the checks inside a kernel");
+    let unchecked = bench().env("HSA_RS_SIM_ALLOW", IN_KERNEL_CHECKS);
+    Ok(unchecked.arg("--one-core").run()?)
 }
