@@ -16,6 +16,10 @@ const REMEDY: &str = "this process cannot use a GPU again: end it";
 /// waits return the error, which names the kernel, and output and traces are written.
 const GRACE: Duration = Duration::from_secs(2);
 
+/// Libraries that wait for the GPU and that we cannot wake: HIP, AMD's OpenCL, which is built on the
+/// same code, and the ROCm transport of UCX, which lies under Open MPI and MPICH.
+const OTHER_WAITERS: [&[u8]; 3] = [b"libamdhip64", b"libamdocl64", b"libuct_rocm"];
+
 /// A handler cannot be unregistered and may outlive a shutdown, so it finds its runtime here.
 static WATCHED: Mutex<Weak<Instance>> = Mutex::new(Weak::new());
 
@@ -52,21 +56,22 @@ unsafe extern "C" fn on_event(event: *const hsa_amd_event_t, _: *mut c_void) -> 
     for listener in listeners {
         callback::contain(move || listener());
     }
-    if !hip_is_loaded() {
+    if !another_waiter_is_loaded() {
         return HSA_STATUS_SUCCESS;
     }
     // A fault stops every queue of the process, HIP's too, and HIP waits without a time limit. Up
     // to 6.3 it has no handler and relies on ROCr's abort. Later it has one, which either accepts
     // the fault and fails its waits, or declines it because the user wants an abort or a core dump
     // (`BackendErrorCallBackHandler` in clr's rocdevice.cpp). ROCr calls every handler and goes on
-    // if any accepts (`Runtime::VMFaultHandler`), so declining leaves the choice with HIP.
+    // if any accepts (`Runtime::VMFaultHandler`), so declining leaves the choice with HIP. UCX
+    // waits without a limit too (`uct_rocm_copy_ep_zcopy` in its rocm_copy_ep.c).
     drop(runtime);
     std::thread::sleep(GRACE);
     HSA_STATUS_ERROR
 }
 
-/// Whether HIP is in the process, or AMD's OpenCL, which is built on the same code.
-fn hip_is_loaded() -> bool {
+/// Whether one of [`OTHER_WAITERS`] is in the process.
+fn another_waiter_is_loaded() -> bool {
     unsafe extern "C" fn visit(
         library: *mut libc::dl_phdr_info,
         _: usize,
@@ -75,7 +80,7 @@ fn hip_is_loaded() -> bool {
         // SAFETY: the dynamic linker passes a valid entry, whose name is a C string.
         let path = unsafe { CStr::from_ptr((*library).dlpi_name) }.to_bytes();
         let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
-        (name.starts_with(b"libamdhip64") || name.starts_with(b"libamdocl64")).into()
+        OTHER_WAITERS.iter().any(|it| name.starts_with(it)).into()
     }
     // SAFETY: the callback uses no data. The first value other than 0 that it gives is returned.
     unsafe { libc::dl_iterate_phdr(Some(visit), std::ptr::null_mut()) != 0 }

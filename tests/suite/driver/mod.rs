@@ -3,6 +3,7 @@
 //! The tests that mean nothing on another back end are marked `ignore`, and
 //! `cargo xtask test-rocr` runs them.
 
+mod beside_ucx;
 mod chips;
 mod controls;
 mod costs;
