@@ -71,13 +71,8 @@ pub fn launch(run: &Run, code: Input, operands: Vec<Operand>) -> Result<Vec<Arra
 
     let mut results = Vec::new();
     for (operand, buffer) in operands.into_iter().zip(buffers) {
-        if let (Some((dtype, shape)), Some(buffer)) = (operand.saved_as(), buffer) {
-            let bytes = stream.download(&buffer)?;
-            results.push(Array {
-                dtype,
-                shape,
-                bytes,
-            });
+        if let Some(buffer) = buffer {
+            results.extend(operand.saved(|| stream.download(&buffer))?);
         }
     }
     drop(kernel);

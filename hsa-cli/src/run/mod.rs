@@ -1,6 +1,7 @@
 //! `hsa run`: one launch of one kernel, with `.npy` files for its buffers.
 
 mod argument;
+mod descr;
 mod element;
 mod fit;
 mod launch;

@@ -6,7 +6,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use npyz::{DType, Endianness, NpyHeader, Order, TypeChar};
+use py_literal::Value;
 
+use super::descr;
 use crate::terminal::printable;
 
 const MAGIC: &[u8] = b"\x93NUMPY";
@@ -17,7 +19,10 @@ const MOST_AXES: usize = 64;
 
 /// Little-endian values in C order.
 pub struct Array {
+    /// How the values lie in the bytes, apart from the order of each number's own.
     pub dtype: DType,
+    /// The type as numpy is to read it back.
+    pub descr: String,
     pub shape: Vec<u64>,
     pub bytes: Vec<u8>,
 }
@@ -31,16 +36,11 @@ impl Array {
     }
 
     fn read(mut file: impl Read) -> Result<Self> {
-        let header = read_header(&mut file)?;
-        let (mut dtype, shape) = (header.dtype(), header.shape().to_vec());
+        let (header, descr) = read_header(&mut file)?;
+        let (dtype, shape) = (header.dtype(), header.shape().to_vec());
         ensure!(
             !dtype.uses_pickled_array(),
             "it holds Python objects (dtype object); convert it with astype"
-        );
-        ensure!(
-            shape.len() <= MOST_AXES,
-            "it has {} axes, and numpy allows {MOST_AXES}",
-            shape.len()
         );
         let size = dtype.num_bytes().context("its dtype is impossibly large")?;
         let len = shape
@@ -54,16 +54,16 @@ impl Array {
             found as u64 == len,
             "it is cut short: its shape needs {len} bytes and {found} are there"
         );
-        let little = little_endian(&dtype);
-        if little != dtype {
+        let little = descr::little_endian(&descr);
+        if little != descr {
             swap_bytes(&dtype, &mut bytes);
-            dtype = little;
         }
         if header.order() == Order::Fortran {
             bytes = to_c_order(&bytes, size, &shape);
         }
         Ok(Self {
             dtype,
+            descr: little.to_string(),
             shape,
             bytes,
         })
@@ -72,7 +72,7 @@ impl Array {
     /// Unlike `npyz`, this starts the data at a multiple of 64 bytes, as numpy does.
     pub fn write(&self, mut file: impl Write) -> io::Result<()> {
         let shape: String = self.shape.iter().map(|side| format!("{side},")).collect();
-        let descr = self.dtype.descr();
+        let descr = &self.descr;
         let text = format!("{{'descr': {descr}, 'fortran_order': False, 'shape': ({shape}), }}");
         let fits_version_1 = text.is_ascii() && text.len() < 60_000;
         file.write_all(&framed(if fits_version_1 { 1 } else { 3 }, &text))?;
@@ -93,7 +93,8 @@ fn framed(version: u8, text: &str) -> Vec<u8> {
 }
 
 /// `npyz` parses the header, once it is known to be of a size and depth that it can parse quickly.
-fn read_header(file: &mut impl Read) -> Result<NpyHeader> {
+/// The description of the type comes back as it was written, too.
+fn read_header(file: &mut impl Read) -> Result<(NpyHeader, Value)> {
     const CUT_SHORT: &str = "it is cut short in its header";
     let mut take = |len: u32| {
         let mut bytes = Vec::new();
@@ -127,10 +128,33 @@ fn read_header(file: &mut impl Read) -> Result<NpyHeader> {
     };
     // `ml_dtypes` saves one of its 8-bit floats as a type that numpy cannot read back.
     let text = without_long_suffixes(text.trim()).replace("'<f1'", "'|V1'");
+    let axes = axes(&text);
+    ensure!(
+        axes <= MOST_AXES,
+        "it has {axes} axes, and numpy allows {MOST_AXES}"
+    );
     ensure!(is_shallow(&text), "its header is nested too deeply");
-    NpyHeader::from_reader(&*framed(3, &text))
-        .ok()
+    parse_header(&text)
         .with_context(|| format!("its header is not understood: {:.200}", printable(&text)))
+}
+
+fn parse_header(text: &str) -> Option<(NpyHeader, Value)> {
+    let Value::Dict(mut entries) = text.parse().ok()? else {
+        return None;
+    };
+    let key = Value::String("descr".into());
+    let (_, descr) = entries.iter_mut().rfind(|(name, _)| *name == key)?;
+    let written = std::mem::replace(descr, descr::simplified(descr));
+    let simplified = Value::Dict(entries).format_ascii().ok()?;
+    let header = NpyHeader::from_reader(&*framed(3, &simplified)).ok()?;
+    Some((header, written))
+}
+
+/// Counted in the text, because the parser takes seconds over thousands of them.
+fn axes(header: &str) -> usize {
+    let after_key = header.rsplit_once("shape").map_or("", |(_, rest)| rest);
+    let sides = after_key.split(['(', ')']).nth(1).unwrap_or_default();
+    sides.split(',').filter(|it| !it.trim().is_empty()).count()
 }
 
 /// Python 2 wrote a shape as `(2L, 3L)`.
@@ -157,23 +181,6 @@ fn is_shallow(header: &str) -> bool {
         steps += 1 << depth.min(32);
     }
     steps <= 1 << 22
-}
-
-fn little_endian(dtype: &DType) -> DType {
-    match dtype {
-        DType::Plain(plain) => {
-            let swapped = plain.to_string().replace('>', "<").parse();
-            DType::Plain(swapped.unwrap_or_else(|_| plain.clone()))
-        }
-        DType::Array(len, element) => DType::Array(*len, little_endian(element).into()),
-        DType::Record(fields) => {
-            let mut fields = fields.clone();
-            for field in &mut fields {
-                field.dtype = little_endian(&field.dtype);
-            }
-            DType::Record(fields)
-        }
-    }
 }
 
 /// Turns round the big-endian numbers in any number of values of `dtype`.

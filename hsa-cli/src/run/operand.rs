@@ -5,7 +5,6 @@ use std::fmt;
 use anyhow::Result;
 use hsa_object::Scalar;
 use hsa_runtime::{Buffer, Stream};
-use npyz::DType;
 
 use super::argument::Argument;
 use super::element::{self, Element};
@@ -53,13 +52,21 @@ impl Operand {
         }
     }
 
-    /// The type and shape of the file that it is saved as.
-    pub fn saved_as(self) -> Option<(DType, Vec<u64>)> {
-        match self {
-            Self::Updated(array) => Some((array.dtype, array.shape)),
-            Self::Zeros { element, count } => Some((element.dtype(), vec![count as u64])),
-            _ => None,
-        }
+    /// The array that it is saved as, given what its buffer holds.
+    pub fn saved(self, bytes: impl FnOnce() -> hsa::Result<Vec<u8>>) -> hsa::Result<Option<Array>> {
+        let (dtype, descr, shape) = match self {
+            Self::Updated(array) => (array.dtype, array.descr, array.shape),
+            Self::Zeros { element, count } => {
+                (element.dtype(), element.dtype().descr(), vec![count as u64])
+            }
+            _ => return Ok(None),
+        };
+        Ok(Some(Array {
+            dtype,
+            descr,
+            shape,
+            bytes: bytes()?,
+        }))
     }
 }
 

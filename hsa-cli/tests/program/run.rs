@@ -79,6 +79,28 @@ fn an_array_is_updated_in_place_and_keeps_its_shape() {
 }
 
 #[test]
+fn titles_and_units_of_time_come_back_as_they_were() {
+    let desk = Desk::new();
+    desk.write("x.npy", floats(&X));
+    // As numpy 2 writes these types.
+    for (dtype, expected) in [
+        (
+            "[(('Größe', 'a'), '>f4', (2,))]",
+            r"[(('Gr\xf6\xdfe','a'),'<f4',(2,))]",
+        ),
+        ("[('t', '<M8[10s]')]", "[('t','<M8[10s]')]"),
+        ("'<m8'", "'<m8'"),
+    ] {
+        desk.write("y.npy", npy(3, dtype, "False", "(3,)", &[0; 24]));
+        let run = desk.hsa(&format!("{SAXPY} --reinterpret in:x.npy inout:y.npy:y.npy"));
+        run.succeeds();
+        let (header, values) = saved::<f32>(&desk, "y.npy");
+        assert!(header.contains(&format!("'descr':{expected},")), "{header}");
+        assert_eq!(values, X.map(|x| 2.0 * x));
+    }
+}
+
+#[test]
 fn files_that_hold_no_array_are_refused_by_name() {
     let of = |dtype| npy(1, dtype, "False", "(6,)", &[0; 96]);
     let nested = format!("{}{}", "(".repeat(30_000), ")".repeat(30_000));
@@ -226,7 +248,7 @@ fn every_dtype_is_read_and_saved_again() {
         (
             record,
             1,
-            "('größe', [('c', '<c8')",
+            r"('gr\xf6\xdfe', [('c', '<c8')",
             &[2, 1, 4, 3, 5, 6, 7, 8],
         ),
     ] {
