@@ -30,13 +30,22 @@ pub const METADATA_ENTRIES: u64 = 1 << 20;
 pub const KERNARG_BYTES: u64 = 128 << 10;
 
 pub(crate) fn enforce(what: impl Display, found: u64, limit: u64) -> Result<()> {
+    enforce_with_remedy(what, found, limit, "build it in smaller parts")
+}
+
+pub(crate) fn enforce_kernarg_size(kernel: &str, size: u64) -> Result<()> {
+    let what = format_args!("the size of the arguments of kernel {kernel}");
+    enforce_with_remedy(what, size, KERNARG_BYTES, "pass the large ones in a buffer")
+}
+
+fn enforce_with_remedy(what: impl Display, found: u64, limit: u64, remedy: &str) -> Result<()> {
     if found <= limit {
         return Ok(());
     }
     Err(Error::new(
         ErrorKind::LimitExceeded,
         format!(
-            "{what} is {found}, over the limit of {limit}; if the file is not damaged, build it in smaller parts"
+            "{what} is {found}, over the limit of {limit}; if the file is not damaged, {remedy}"
         ),
     ))
 }

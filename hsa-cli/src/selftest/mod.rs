@@ -26,7 +26,7 @@ pub struct Selftest {
     #[arg(long)]
     json: bool,
     /// Check only the GPU with this number in `hsa info`
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = crate::number::parse::<usize>)]
     device: Option<usize>,
 }
 

@@ -89,8 +89,7 @@ impl Descriptor<'_> {
         kernel.entry = self.address.wrapping_add(self.field(16, 8));
 
         let name = &kernel.name;
-        let what = format_args!("the size of the arguments of kernel {name}");
-        limits::enforce(what, self.kernarg_size().into(), limits::KERNARG_BYTES)?;
+        limits::enforce_kernarg_size(name, self.kernarg_size().into())?;
         // Compilers round the descriptor's size up.
         if self.kernarg_size() > kernel.kernarg_size.next_multiple_of(8) {
             kernel.kernarg_size = self.kernarg_size();

@@ -218,8 +218,7 @@ fn lay_out(kernel: &mut Kernel, args: Vec<ArgEntry>, size: u32, align: u32) -> R
             None => kernel.args.push(arg.into_explicit(name)?),
         }
     }
-    let what = format_args!("the size of the arguments of kernel {name}");
-    limits::enforce(what, size, limits::KERNARG_BYTES)?;
+    limits::enforce_kernarg_size(name, size)?;
     extents.sort_unstable();
     for pair in extents.windows(2) {
         let ((_, end), (start, _)) = (pair[0], pair[1]);

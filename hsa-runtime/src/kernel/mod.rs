@@ -126,7 +126,8 @@ impl<P> Clone for SafeKernel<P> {
 
 impl<P> fmt::Debug for Kernel<P> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Kernel({} on {})", self.name(), self.device())
+        let name = self.name().escape_debug();
+        write!(f, "Kernel({name} on {})", self.device())
     }
 }
 

@@ -179,8 +179,8 @@ impl Module {
     /// is the variable's size in elements. It is named as a [kernel](Self::kernel) is.
     ///
     /// All buffers of one variable are ordered with each other. A `const` one can only be read.
-    /// A kernel that names the variable itself does not show that in its arguments, so only its own
-    /// stream and events order it against work on this buffer.
+    /// A kernel that names the variable itself does not show that in its arguments. To order it
+    /// against other streams' work on this buffer, name the buffer with [`Tracked`](crate::Tracked).
     ///
     /// ```
     /// # hsa::Backend::Sim.set_default();
