@@ -3,7 +3,7 @@
 
 use std::error::Error;
 use std::ffi::{CString, c_char, c_int, c_void};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 use std::{env, fs, ptr};
 
 use hsa_runtime::{Backend, Device, Source};
@@ -45,8 +45,19 @@ fn main() -> Result<()> {
         || compile_directly(&hiprtc, &fresh(), &target.to_string()),
     )?;
     let ratio = miss.as_secs_f64() / direct.as_secs_f64();
-    println!("miss {miss:.0?}, hiprtc directly {direct:.0?}: {ratio:.2} times");
+    println!("miss {miss:.2?}, hiprtc directly {direct:.2?}: {ratio:.2} times");
     Ok(())
+}
+
+/// That of all the process's threads, which other work on the machine changes least.
+fn cpu_time() -> Duration {
+    let mut time = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
+    // SAFETY: the call only writes `time`.
+    unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time) };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
 /// The two take turns, so that a busy machine slows both alike.
@@ -56,8 +67,8 @@ fn medians(
     peer: impl Fn() -> Result<()>,
 ) -> Result<(Duration, Duration)> {
     let time = |work: &dyn Fn() -> Result<()>| {
-        let started = Instant::now();
-        work().map(|()| started.elapsed())
+        let started = cpu_time();
+        work().map(|()| cpu_time() - started)
     };
     let times = (0..rounds).map(|_| Ok((time(&ours)?, time(&peer)?)));
     let (mut ours, mut peer): (Vec<_>, Vec<_>) = times.collect::<Result<_>>()?;

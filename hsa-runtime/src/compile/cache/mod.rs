@@ -29,6 +29,8 @@ const PREFIX: &str = "hsa-rs-";
 /// How long to wait for a process that compiles the same source. It may have been stopped.
 const COMPILE_PATIENCE: Duration = Duration::from_secs(60);
 const ACCOUNTING_PATIENCE: Duration = Duration::from_secs(2);
+/// The shortest and the longest pause between two tries of a lock.
+const PAUSES: [Duration; 2] = [Duration::from_millis(2), Duration::from_millis(200)];
 /// A lock or draft of this age was left by a process that was killed.
 const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
 /// An entry's time of last use is kept this coarsely, so that most hits write nothing.
@@ -83,14 +85,15 @@ impl Cache {
         let mut builder = DirBuilder::new();
         builder.recursive(true).mode(0o700).create(&self.folder)?;
         let file = open_own(File::options().write(true).create(true), path)?;
-        let deadline = Instant::now() + patience;
+        let started = Instant::now();
         let mut waited = false;
         // SAFETY: the descriptor is open.
         while unsafe { libc::flock(file.as_raw_fd(), libc::LOCK_EX | libc::LOCK_NB) } != 0
             && io::Error::last_os_error().kind() == io::ErrorKind::WouldBlock
-            && Instant::now() < deadline
+            && started.elapsed() < patience
         {
-            thread::sleep(Duration::from_millis(5));
+            // Many ranks that looked often would take the cores from the one that compiles.
+            thread::sleep((started.elapsed() / 8).clamp(PAUSES[0], PAUSES[1]));
             waited = true;
         }
         Ok((file, waited))
