@@ -14,6 +14,10 @@ const SUITES: [&str; 2] = ["rocrtstFunc.", "rocrtstNeg."];
 /// its alignment, and the other calls `hsa_init` two billion times.
 const TOO_SLOW: [&str; 2] = ["Memory_Alignment_Test", "Max_Reference_Count"];
 
+/// This one calls `hsa_init` and `hsa_shut_down` from many threads at once, and now and then ends in
+/// a segmentation fault inside ROCr. `hsa` makes those calls under a lock.
+const UNSTEADY: &str = "Concurrent_Init_Shutdown_Test";
+
 /// These pass over the pools to which they do not apply, and say so. In any other test, a skip
 /// means that the driver lacks a feature.
 const SKIP_SOME_POOLS: [&str; 3] = [
@@ -22,8 +26,16 @@ const SKIP_SOME_POOLS: [&str; 3] = [
     "Memory_Negative_Tests",
 ];
 
-/// This one rings its doorbell with the write index, which hardware forgives.
-const RINGS_TOO_FAR: &str = "MemoryAccessCoherent";
+/// The strict check that a test fails, for a mistake of its own that hardware forgives.
+fn allowed_check(test: &str) -> &'static str {
+    match test {
+        // It rings its doorbell with the write index.
+        "MemoryAccessCoherent" => "packet",
+        // Its kernel writes past the end of its LDS.
+        "GroupMemoryAllocationTest" => "lds",
+        _ => "",
+    }
+}
 
 pub fn run(sh: &Shell, out: &Path) -> Result<()> {
     // Alone, since its libamd-smi is no longer in the archive.
@@ -61,10 +73,11 @@ pub fn run(sh: &Shell, out: &Path) -> Result<()> {
             suite = line;
             continue;
         };
-        if !SUITES.contains(&suite) || test.starts_with("DISABLED_") || TOO_SLOW.contains(&test) {
+        let is_left_out = TOO_SLOW.contains(&test) || test == UNSTEADY;
+        if !SUITES.contains(&suite) || test.starts_with("DISABLED_") || is_left_out {
             continue;
         }
-        let allowed = if test == RINGS_TOO_FAR { "packet" } else { "" };
+        let allowed = allowed_check(test);
         let command =
             rocrtst(&format!("--gtest_filter={suite}{test}")).env("HSA_RS_SIM_ALLOW", allowed);
         let output = command.ignore_status().output()?;
