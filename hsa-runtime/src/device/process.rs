@@ -39,10 +39,12 @@ fn with_started<T>(then: impl FnOnce(&mut Started) -> Result<T>) -> Result<T> {
         None => {
             let config = process.settings.clone().unwrap_or_default().resolve()?;
             let agents = visibility::filter(runtime.gpus()?)?;
+            // First, so that its exit handler runs after those of the tools, which may need its threads.
+            let context = Context::new(runtime, config, agents.len());
             tool::start(flush_traces)?;
             services::wait_at_exit_with(synchronize);
             Started {
-                context: Context::new(runtime, config, agents.len()),
+                context,
                 exposures: Arc::default(),
                 devices: vec![None; agents.len()],
                 agents,

@@ -326,13 +326,14 @@ impl Timeline {
 
     /// The job that runs a callback, or only drops it, and then lets the backlog go on.
     fn host_job(&'static self, pool: &QueuePool, value: u64, work: Work, run: bool) -> Job {
-        let agent = pool.agent().clone();
+        let (agent, workers) = (pool.agent().clone(), pool.context().workers.clone());
         Box::new(move || {
             let call = move || match work {
                 Work::Callback(callback) if run => callback(),
                 work => drop(work),
             };
-            let outcome: Result<()> = catch_panic("run a host callback", || forbid_waiting(call));
+            let guarded = || catch_panic("run a host callback", || forbid_waiting(call));
+            let outcome: Result<()> = workers.run_callback(guarded);
             if let Err(panic) = outcome {
                 let cause = panic.on(&agent).remedy("see the panic's own message");
                 self.fail_with_followers(value, value, &cause);

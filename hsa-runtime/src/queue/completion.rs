@@ -25,6 +25,8 @@ pub(super) struct Completion {
     wake: Condvar,
     is_running: AtomicBool,
     is_ticking: AtomicBool,
+    /// Notified after each tick.
+    ticked: Condvar,
 }
 
 #[derive(Default)]
@@ -32,7 +34,17 @@ struct State {
     /// Backlogs that may be able to go on.
     ready: Vec<&'static Timeline>,
     thread: Option<JoinHandle<()>>,
+    ticks: Ticks,
     closed: bool,
+}
+
+#[derive(Default, PartialEq)]
+enum Ticks {
+    #[default]
+    Between,
+    Running,
+    /// The process is exiting.
+    Ended,
 }
 
 type Timelines = BTreeMap<usize, &'static Timeline>;
@@ -82,6 +94,14 @@ impl Context {
         // Under the lock, so that the thread is either asleep or has yet to read the flag.
         let _state = completion.state.lock();
         completion.wake.notify_one();
+    }
+
+    /// Waits at most `limit` for the tick that is running, and allows no more.
+    pub(super) fn stop_ticking(&self, limit: Duration) {
+        let mut state = self.completion.state.lock();
+        if std::mem::replace(&mut state.ticks, Ticks::Ended) == Ticks::Running {
+            state.wait_for(&self.completion.ticked, limit);
+        }
     }
 
     pub(super) fn stop_completion_thread(&self) {
@@ -148,7 +168,17 @@ impl Context {
 
     /// Returns whether another tick is needed.
     fn tick(&self) -> bool {
+        let change = |from: Ticks, to: Ticks| {
+            let ticks = &mut self.completion.state.lock().ticks;
+            (*ticks == from).then(|| *ticks = to).is_some()
+        };
+        if !change(Ticks::Between, Ticks::Running) {
+            return false;
+        }
         let pools = self.pools();
-        self.is_healthy() && pools.iter().filter(|pool| pool.tick()).count() > 0
+        let is_needed = self.is_healthy() && pools.iter().filter(|pool| pool.tick()).count() > 0;
+        change(Ticks::Running, Ticks::Between);
+        self.completion.ticked.notify_all();
+        is_needed
     }
 }

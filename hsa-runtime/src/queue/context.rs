@@ -74,6 +74,7 @@ impl Context {
             explained: Condvar::default(),
             times_copies: AtomicBool::new(false),
         });
+        super::exit::watch(&context);
         let this = Arc::downgrade(&context);
         context.runtime.on_fault(move || {
             if let Some(context) = this.upgrade()

@@ -22,6 +22,7 @@ mod class;
 mod completion;
 mod context;
 mod engine;
+mod exit;
 mod external;
 mod fence;
 mod in_flight;

@@ -1,6 +1,6 @@
 //! The threads on which users' code runs: callbacks, wakers, sinks, tools and module destructors.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle, ThreadId};
 use std::time::{Duration, Instant};
@@ -41,13 +41,15 @@ struct State {
     jobs: VecDeque<Job>,
     threads: usize,
     /// The threads that are running a job.
-    busy: Vec<ThreadId>,
+    busy: HashSet<ThreadId>,
+    in_callbacks: HashSet<ThreadId>,
     /// Jobs that run one after another. One job of the pool works through them.
     ordered: VecDeque<Job>,
     ordered_posted: u64,
     ordered_finished: u64,
     /// The thread that is working through `ordered`.
     ordered_thread: Option<ThreadId>,
+    has_warned: bool,
     closed: bool,
 }
 
@@ -95,6 +97,26 @@ impl Workers {
         });
     }
 
+    /// Like [`wait_until_idle`](Self::wait_until_idle), but not for jobs that are in a callback.
+    pub(crate) fn wait_for_own_jobs(&self, limit: Duration) {
+        let this_thread = thread::current().id();
+        self.wait_until(limit, |state| {
+            let is_exempt =
+                |busy: &ThreadId| *busy == this_thread || state.in_callbacks.contains(busy);
+            state.jobs.is_empty() && state.busy.iter().all(is_exempt)
+        });
+    }
+
+    /// Runs a user's callback, which may take any time, on this thread of the pool. It must not unwind.
+    pub(crate) fn run_callback<T>(&self, callback: impl FnOnce() -> T) -> T {
+        let this_thread = thread::current().id();
+        self.0.state.lock().in_callbacks.insert(this_thread);
+        self.0.job_finished.notify_all();
+        let outcome = callback();
+        self.0.state.lock().in_callbacks.remove(&this_thread);
+        outcome
+    }
+
     /// Lets the threads end once no job is left.
     pub(crate) fn close(&self) {
         self.0.state.lock().closed = true;
@@ -119,8 +141,12 @@ impl Workers {
     fn staff(&self, state: &mut State) {
         if state.threads > state.busy.len() {
             self.0.job_posted.notify_one();
-        } else if let Err(error) = self.add_thread(state) {
-            tracing::warn!(%error, "callbacks will wait for one another");
+        } else if let Err(error) = self.add_thread(state)
+            && !std::mem::replace(&mut state.has_warned, true)
+        {
+            // As a job, since a subscriber is a user's code.
+            let warn = move || tracing::warn!(%error, "callbacks will wait for one another");
+            state.jobs.push_back(Box::new(warn));
         }
     }
 
@@ -136,14 +162,14 @@ impl Workers {
         let (mut state, mut is_spare) = (self.0.state.lock(), false);
         loop {
             if let Some(job) = state.jobs.pop_front() {
-                state.busy.push(this_thread);
+                state.busy.insert(this_thread);
                 if !state.jobs.is_empty() {
                     self.staff(&mut state);
                 }
                 drop(state);
                 run(job);
                 state = self.0.state.lock();
-                state.busy.retain(|&busy| busy != this_thread);
+                state.busy.remove(&this_thread);
                 self.0.job_finished.notify_all();
                 is_spare = false;
             } else if state.closed || (is_spare && state.threads > 1) {
