@@ -152,8 +152,8 @@ impl Bins {
     }
 
     /// A block that this stream allocated before, and that the cache has no room for. Other streams
-    /// may still be using it: its next write then waits for them, on the GPU. Without this, a host
-    /// that runs ahead of the GPU would fill the GPU's memory with dropped buffers.
+    /// may still be using it, and the stream has to wait for them, on the GPU. Without this, a host
+    /// that runs ahead of the GPU would keep waiting for its dropped buffers to be freed.
     pub(super) fn take_pending(
         &mut self,
         wanted: usize,
@@ -167,6 +167,7 @@ impl Bins {
         let index = self.pending_free.iter().take(RECENT).position(suits)?;
         let mut block = self.pending_free.remove(index)?;
         block.tracker.get_mut().hand_over();
+        block.has_earlier_users = true;
         self.stats.awaiting_release -= block.size;
         self.stats.hits += 1;
         self.count_in_use(block.size);
@@ -224,6 +225,7 @@ impl Bins {
             return true;
         }
         self.stats.in_use -= block.size;
+        block.has_earlier_users = false;
         if block.size > self.limit {
             self.evict(block);
             return true;

@@ -71,6 +71,8 @@ pub(crate) struct Block {
     pub(super) exposed: AtomicBool,
     /// Its memory is a pool's.
     pub(crate) is_pooled: bool,
+    /// Other streams than its requester may have been using it when it was handed out.
+    pub(crate) has_earlier_users: bool,
     /// The number of the GPU whose pool it is from, while it is not exposed. That one word spares a
     /// launch the rest of the question of fences.
     pub(super) local_to: AtomicU32,
@@ -151,6 +153,7 @@ impl Block {
         OwnedBlock::new(Self {
             home,
             exposed: AtomicBool::new(false),
+            has_earlier_users: false,
             local_to: AtomicU32::new(NO_GPU),
             is_pooled: matches!(backing, Backing::Pool(_)),
             tracker: Mutex::new(Rank::Hazards, Hazards::new()),

@@ -33,6 +33,9 @@ struct Registration {
 impl Image {
     pub(crate) fn load(device: &Device, object: &CodeObject) -> Result<Arc<Self>> {
         let executable = device.with_memory(|| Executable::load(device.agent(), object))?;
+        // A load waits inside ROCr, and this call may. The first fill or copy then need not. If it
+        // fails here, that one tries again.
+        _ = device.blit();
         let code = executable.load_range()?;
         let attachment = Attachment::new(&executable, object);
         let grid_syncs = object.kernels().iter().filter(|it| object.syncs_grid(it));

@@ -95,9 +95,9 @@ impl ExternalSignal {
     }
 
     /// Declares that the signal will never reach 0, as when the process that was to set it has
-    /// died. Streams that wait for it fail with `cause`.
+    /// died. Streams that wait for it fail with `cause`. It does nothing if the signal is 0 already.
     pub fn fail(&self, cause: Error) {
-        if self.state.cause.set(cause).is_ok() {
+        if !self.fence.has_fired() && self.state.cause.set(cause).is_ok() {
             self.fence.withdraw();
             if let Some(context) = self.state.context().filter(|it| it.is_healthy()) {
                 context.cut_dependent_queues();

@@ -22,6 +22,9 @@ use crate::sync::{Mutex, Rank};
 const NAMED_KERNELS: usize = 8;
 /// So many queues that wait for signals from outside do not count towards a device's limit.
 const MAX_BLOCKED: usize = 16;
+/// How long a stream waits on the host to see which busy queue gets further, and for how long after
+/// that the ticks are trusted to know.
+const NEWS_LIMIT: Duration = Duration::from_millis(100);
 /// How long streams share the queues that there are, after the driver has refused another.
 const CREATION_PAUSE: Duration = Duration::from_secs(1);
 
@@ -35,6 +38,7 @@ pub(crate) struct QueuePool {
     memory: Arc<dyn Reclaim>,
     timelines: Mutex<Timelines>,
     demand: Demand,
+    crowding: Mutex<Crowding>,
     last_cooperative: Mutex<Option<SyncPoint>>,
     /// When the driver last refused a queue.
     creation: Mutex<Option<Instant>>,
@@ -49,11 +53,24 @@ struct Timelines {
     queues: Queues,
 }
 
+/// Whether streams have lately found no queue idle.
+#[derive(Clone, Copy, Default)]
+enum Crowding {
+    #[default]
+    None,
+    /// Every queue was given a checkpoint at this time, and none has fired yet.
+    Asked(Instant),
+    /// A stream last joined a busy queue at this time.
+    Sharing(Instant),
+}
+
 /// The state in which a queue was when it was chosen.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Found {
     Idle,
     Busy,
+    /// It has finished nothing since it was last asked.
+    Stuck,
     /// It waits for a signal from outside.
     Blocked,
 }
@@ -64,6 +81,8 @@ struct Survey {
     best: Option<(&'static Timeline, Found)>,
     /// Whether the device may have another queue.
     has_room: bool,
+    /// How many queues there were to choose from.
+    choices: usize,
 }
 
 impl QueuePool {
@@ -89,6 +108,7 @@ impl QueuePool {
                 memory,
                 timelines: Mutex::default(),
                 demand: Demand::default(),
+                crowding: Mutex::default(),
                 last_cooperative: Mutex::default(),
                 creation: Mutex::new(Rank::QueueCreation, None),
                 kernel_names: Mutex::default(),
@@ -219,34 +239,32 @@ impl QueuePool {
     }
 
     /// A queue for a stream that has no work on any. The `preferred` one comes first among idle
-    /// queues, then comes a new one, and then the least busy.
+    /// queues, then comes a new one, and then the least busy. Nothing comes back while it is too soon
+    /// to tell which that is.
     pub(super) fn pick(
         self: &Arc<Self>,
         class: &QueueClass,
         preferred: Option<&'static Timeline>,
-    ) -> Result<(&'static Timeline, Found)> {
+    ) -> Result<Option<(&'static Timeline, Found)>> {
         let survey = self.survey(class, preferred);
-        if let Some(best) = survey.best.filter(|_| !survey.has_room) {
-            return Ok(if class.is_single() {
-                best
-            } else {
-                self.join(best)
-            });
+        if survey.best.is_some() && !survey.has_room {
+            return Ok(self.choose(survey));
         }
 
         let mut last_refusal = self.creation.lock();
         let is_paused = last_refusal.is_some_and(|at| at.elapsed() < CREATION_PAUSE);
         let survey = self.survey(class, preferred);
-        if let Some(best) = survey.best.filter(|_| is_paused || !survey.has_room) {
-            return Ok(self.join(best));
+        if survey.best.is_some() && (is_paused || !survey.has_room) {
+            return Ok(self.choose(survey));
         }
-        match (self.create_queue(class), survey.best) {
-            (Ok(queue), _) => Ok((queue, Found::Idle)),
-            (Err(error), None) => Err(error),
-            (Err(error), Some(best)) => {
-                tracing::warn!(%error, "streams will share the hardware queues that exist");
+        match self.create_queue(class) {
+            Ok(queue) => Ok(Some((queue, Found::Idle))),
+            Err(error) if survey.best.is_none() => Err(error),
+            Err(error) => {
+                let warn = move || tracing::warn!(%error, "streams will share the hardware queues that exist");
+                self.context.workers.post(warn);
                 *last_refusal = Some(Instant::now());
-                Ok(self.join(best))
+                Ok(self.choose(survey))
             }
         }
     }
@@ -270,10 +288,17 @@ impl QueuePool {
             };
             let load = ring.submitted() - queue.completed();
             if load == 0 {
-                let (best, has_room) = (Some((queue, Found::Idle)), false);
-                return Survey { best, has_room };
+                return Survey {
+                    best: Some((queue, Found::Idle)),
+                    has_room: false,
+                    choices: 1,
+                };
             }
-            let mut found = Found::Busy;
+            let mut found = if ring.is_stuck {
+                Found::Stuck
+            } else {
+                Found::Busy
+            };
             if ring.is_blocked() {
                 found = Found::Blocked;
                 blocked += 1;
@@ -289,21 +314,56 @@ impl QueuePool {
             open - MAX_BLOCKED.min(blocked) < self.context.config.queues
         };
         let best = best.map(|((found, _), queue)| (queue, found));
-        Survey { best, has_room }
+        Survey {
+            best,
+            has_room,
+            choices: open - blocked,
+        }
     }
 
-    /// Prepares for a stream to join a queue. One may only look busy because nobody has asked
-    /// whether its work has finished, so this asks, for the sake of the next stream.
-    fn join(&self, chosen: (&'static Timeline, Found)) -> (&'static Timeline, Found) {
-        if chosen.1 != Found::Idle {
-            for queue in self.queues() {
-                if let Hardware::Open(ring) = &mut queue.lock().hardware {
-                    ring.probe(self);
-                }
+    /// Settles for the best queue of a survey, or for none yet.
+    ///
+    /// Kernels carry no signal, so a queue looks busy until somebody asks. The first stream to find
+    /// none idle therefore has all of them asked, and waits on the host for the first answer. Otherwise
+    /// it could end up behind a long kernel while other queues have nothing to do. While streams go on
+    /// sharing, the ticks keep asking.
+    fn choose(&self, survey: Survey) -> Option<(&'static Timeline, Found)> {
+        let best @ (_, found) = survey.best?;
+        if found == Found::Idle {
+            // An answer has come, if one was awaited.
+            let mut crowding = self.crowding.lock();
+            if matches!(*crowding, Crowding::Asked(_)) {
+                *crowding = Crowding::Sharing(Instant::now());
             }
-            self.context.start_ticking();
+            return Some(best);
         }
-        chosen
+        let (now, mut crowding) = (Instant::now(), self.crowding.lock());
+        let asks = survey.choices > 1
+            && match *crowding {
+                Crowding::Asked(at) if found == Found::Stuck && now - at < NEWS_LIMIT => {
+                    return None;
+                }
+                Crowding::Asked(_) => false,
+                Crowding::Sharing(at) => now - at >= NEWS_LIMIT,
+                Crowding::None => true,
+            };
+        *crowding = if asks {
+            Crowding::Asked(now)
+        } else {
+            Crowding::Sharing(now)
+        };
+        drop(crowding);
+        for queue in self.queues() {
+            if let Hardware::Open(ring) = &mut queue.lock().hardware {
+                if asks {
+                    ring.refill_probes();
+                }
+                ring.probe(self);
+                ring.is_stuck |= asks && ring.has_checkpoints();
+            }
+        }
+        self.context.start_ticking();
+        (!asks).then_some(best)
     }
 
     fn create_queue(self: &Arc<Self>, class: &QueueClass) -> Result<&'static Timeline> {
@@ -337,6 +397,7 @@ impl QueuePool {
             match &mut state.hardware {
                 Hardware::Open(ring) => {
                     ring.refill_probes();
+                    ring.is_stuck = ring.has_checkpoints();
                     let wants_news = is_shared
                         || !self.demand.wants(&ring.class)
                         || state.in_flight.has_bindings()

@@ -157,7 +157,7 @@ impl Timeline {
         let submitted = state.backlog.submitted;
         if proven < submitted {
             let value = next.map_or(submitted, |next| next - 1);
-            state.prepend(vec![(value, Operation::internal(Work::Release))]);
+            state.prepend(vec![(value, ring.internal(Work::Release))]);
         }
         state.hardware = Hardware::None;
         (state.stopped, state.backlog.started) = (proven, proven);

@@ -38,7 +38,8 @@ pub(crate) enum Blocker {
     Start(SyncPoint),
     /// This operation has to stop.
     Stop(SyncPoint),
-    /// A ring or an engine has to make room, or a signal from outside has to arrive.
+    /// Something that nothing announces: room on a ring or an engine, news of which queue is idle,
+    /// or the end of outside work after a failure. The completion thread keeps trying.
     Room,
     /// The same, for a hardware queue with thousands of packets in flight.
     DeepQueue,
@@ -231,7 +232,10 @@ impl QueuePool {
             {
                 Some(Location::SameQueue(packet)) => (packet.timeline, Found::Busy),
                 Some(Location::Held(blocker)) => return Ok(Some(Start::Blocked(blocker))),
-                _ => self.pick(&operation.class, previous.map(|previous| previous.timeline))?,
+                _ => match self.pick(&operation.class, previous.map(|it| it.timeline))? {
+                    Some(picked) => picked,
+                    None => return Ok(Some(Start::Blocked(Blocker::Room))),
+                },
             },
         };
 

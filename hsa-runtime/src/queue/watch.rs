@@ -83,8 +83,9 @@ impl Timeline {
         if state.watchers.armed == Some(value) {
             return;
         }
-        // The handler does not hold the fence. If another thread retires the checkpoint first, that
-        // thread tells the watchers, and the handler runs in vain when the fence next fires.
+        // The handler needs no clone of the fence, since a signal removes its handlers when it is
+        // dropped. If another thread retires the checkpoint first, that thread tells the watchers,
+        // and the handler runs in vain when the fence next fires.
         let on_fired = move || {
             let state = &mut *self.lock();
             state.watchers.armed.take_if(|armed| *armed == value);

@@ -31,6 +31,7 @@ use hsa::Result;
 use crate::device::Device;
 use crate::heap::{Home, Requester};
 use crate::memory::{Buffer, Lease, byte_size};
+use crate::order::Dependency;
 use crate::queue::{Deadline, Observer, QueueClass, Work};
 use crate::submit::{Submission, Submitter};
 use crate::sync::Mutex;
@@ -119,7 +120,36 @@ impl Stream {
     pub fn alloc<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
         let (size, requester) = (byte_size::<T>(len)?, Requester::Stream(self.submitter.id()));
         let lease = Lease::allocate(&self.device, Home::Device, size, requester, Some(self.id()))?;
+        if lease.block().is_some_and(|block| block.has_earlier_users) {
+            return Ok(Buffer::new(self.follow_earlier_users(lease, size)?, len));
+        }
         Ok(Buffer::new(lease, len))
+    }
+
+    /// Orders later work after those who still use a recycled block. Its tracker would see to that
+    /// only for tracked uses. If this stream takes no work just now, it gets an idle block instead.
+    #[cold]
+    #[track_caller]
+    fn follow_earlier_users(&self, lease: Lease, size: usize) -> Result<Lease> {
+        let users = lease
+            .block()
+            .into_iter()
+            .flat_map(|block| block.unfinished());
+        let submission = Submission {
+            after: &Vec::from_iter(users.map(Dependency::order)),
+            ..Submission::new(Work::Barrier)
+        };
+        if self.submitter.submit_marker(submission).is_ok() {
+            return Ok(lease);
+        }
+        drop(lease);
+        Lease::allocate(
+            &self.device,
+            Home::Device,
+            size,
+            Requester::Host,
+            Some(self.id()),
+        )
     }
 
     /// Allocates `len` elements and fills them with zeros.
@@ -163,7 +193,7 @@ impl Stream {
     pub fn is_done(&self) -> Result<bool> {
         self.submitter.context().check()?;
         self.submitter.refuse_capture("query a stream")?;
-        event::is_done(self.submitter.tail(), &self.device)
+        event::is_done(self.submitter.outcome(), &self.device)
     }
 
     /// Waits until all its work has stopped, and returns the first failure.

@@ -45,7 +45,7 @@ impl Staged {
 
 impl Stream {
     /// Allocates a buffer and copies `source` into it. The call returns when `source` has been read,
-    /// and waits only while 32 MiB of the stream's uploads have yet to arrive.
+    /// and waits only while the stream's unfinished uploads hold 32 MiB of pinned memory.
     #[track_caller]
     #[doc(alias = "hipMemcpyHtoDAsync", alias = "clone_htod")]
     pub fn upload<T: Pod>(&self, source: &[T]) -> Result<Buffer<T>> {

@@ -44,8 +44,10 @@ struct State {
     /// The latest operation, unless that has failed and the failure has been reported. Each
     /// operation needs the result of the one before, so this one fails if any has.
     tail: Option<SyncPoint>,
-    /// A failure that `Device::synchronize` has reported, and that the stream's owner has not seen.
-    owed: Option<Error>,
+    /// Failed work that `Device::synchronize` has reported, and the stream's own has not.
+    owed: Option<SyncPoint>,
+    /// How many steps of replays may still be held back.
+    replayed_steps: usize,
     /// Work is held back however much is in flight, because a destructor submits it.
     never_waits: bool,
 }
@@ -137,15 +139,14 @@ impl Submitter {
         if !self.context.allows_short_ways() || self.is_capturing() {
             return None;
         }
-        let (id, epoch) = (self.id, self.context.epoch());
-        let mut state = self.state.lock();
+        let (id, context, mut state) = (self.id, &*self.context, self.state.lock());
         let tail = state.tail.as_mut()?;
         let point = uses::if_clear(
             uses,
             id,
             // SAFETY: the caller answers for the kernel, and its memory is then recorded as in use.
             #[inline(always)]
-            || unsafe { tail.append(id, kernel, owner, epoch, encode) },
+            || unsafe { tail.append(id, kernel, owner, context.epoch(), encode) },
         )?;
         *tail = point;
         Some(point)
@@ -320,7 +321,7 @@ impl Submitter {
         self.context.check()?;
         let state = self.state.lock();
         state.check()?;
-        let tail = state.tail;
+        let tail = state.tail.or(state.owed);
         drop(state);
         match tail {
             Some(tail) if !tail.checkpoint()? => self
@@ -328,6 +329,12 @@ impl Submitter {
                 .map(Some),
             _ => Ok(tail),
         }
+    }
+
+    /// Failed work that [`synchronize`](Self::synchronize) has yet to report, or else the latest.
+    pub(crate) fn outcome(&self) -> Option<SyncPoint> {
+        let state = self.state.lock();
+        state.owed.or(state.tail)
     }
 
     /// The latest operation.
@@ -349,7 +356,8 @@ impl Submitter {
         if failure.is_some() && state.tail == tail {
             state.tail = None;
         }
-        state.owed.take().or(failure).map_or(Ok(()), Err)
+        let owed = state.owed.take().and_then(SyncPoint::failure);
+        Error::all(owed.into_iter().chain(failure).map(Err))
     }
 }
 

@@ -113,7 +113,7 @@ impl Streams {
             is_settled &= has_stopped;
             if let Some(failure) = tail.failure().filter(|_| has_stopped) {
                 state.tail = None;
-                state.owed.get_or_insert_with(|| failure.clone());
+                state.owed.get_or_insert(tail);
                 add_distinct(&mut errors, failure);
             }
         }

@@ -8,7 +8,7 @@ use hsa::Result;
 use smallvec::SmallVec;
 
 use super::uses::Locked;
-use super::{Submission, Submitter, Use, drop_implied};
+use super::{State, Submission, Submitter, Use, drop_implied};
 use crate::order::{Dependencies, Dependency};
 use crate::queue::{Backoff, Deadline, Follower, MAX_HELD_BACK, Start, SyncPoint, Work, hold_back};
 use crate::sync::may_wait;
@@ -104,6 +104,15 @@ impl<'a> Lane<'a> {
     }
 }
 
+impl State {
+    /// At most how many kernels and copies are held back, if no replay had more than `steps`.
+    fn steps_held_back(&mut self, steps: usize) -> usize {
+        let operations = self.tail.map_or(0, SyncPoint::held_back);
+        self.replayed_steps = self.replayed_steps.min(operations * steps);
+        operations.max(self.replayed_steps)
+    }
+}
+
 impl Submitter {
     /// Submits `parts`, of which the last is on the first of `lanes` and follows all others. After
     /// an error nothing has changed. `steps` is the number of kernels and copies in them.
@@ -123,14 +132,12 @@ impl Submitter {
         self.context.check()?;
         self.context.start_threads()?;
         // Once a part has gone out, the rest must follow without waiting. So the wait comes first.
-        let own_parts = parts.iter().filter(|part| part.lane == 0).count();
-        let most_held_back = (MAX_HELD_BACK * own_parts / steps.max(1)).max(2);
         let mut backoff = Backoff::new(Deadline::NEVER);
         let mut state = loop {
             self.context.check()?;
-            let state = self.state.lock();
+            let mut state = self.state.lock();
             state.check()?;
-            if !may_wait() || state.tail.is_none_or(|it| it.held_back() < most_held_back) {
+            if !may_wait() || state.steps_held_back(steps) < MAX_HELD_BACK {
                 break state;
             }
             drop(state);
@@ -170,6 +177,7 @@ impl Submitter {
             }
         }
         state.tail = lanes[0].tail;
+        state.replayed_steps += steps;
         Ok(())
     }
 }

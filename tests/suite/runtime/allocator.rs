@@ -132,3 +132,25 @@ fn the_cache_gives_way_to_a_module() {
         assert!(stats(&gpu).cached == 0 || may_fit);
     });
 }
+
+#[test]
+fn an_untracked_write_to_a_recycled_block_waits_for_its_earlier_reader() {
+    isolated(&[("HSA_RS_CACHE_LIMIT", "4096")], || {
+        let rig = Rig::new(0);
+        let (owner, reader) = (rig.stream(), rig.stream());
+        let x = owner.zeros::<u32>(1 << 14).unwrap();
+        let mut copy = reader.alloc(1).unwrap();
+        let gate = rig.gate(&reader);
+        reader.copy(x.slice(..1).unwrap(), &mut copy).unwrap();
+        drop(x);
+        let y = owner.alloc::<u32>(1 << 14).unwrap();
+        let store = rig
+            .module
+            .kernel::<(hsa_runtime::DevicePtr, i64)>("store_at");
+        // SAFETY: the kernel writes the first element of a buffer that nothing else uses.
+        unsafe { owner.launch(&store.unwrap(), super::rig::one(), (y.as_ptr(), 0)) }.unwrap();
+        _ = owner.synchronize_timeout(std::time::Duration::from_millis(200));
+        drop(gate);
+        assert_eq!(reader.download(&copy).unwrap(), [0]);
+    });
+}

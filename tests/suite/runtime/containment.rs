@@ -35,6 +35,9 @@ fn work_around_a_dependent_kernel_on_another_queue_survives() {
         rig.mix(&dependent, &bad, &mut spoilt, 0).unwrap();
         rig.step(&neighbour, &mut after, 3).unwrap();
         let event = neighbour.record().unwrap();
+        // It first waits on the host, in case one of the two queues only looks busy.
+        let waited = neighbour.synchronize_timeout(Duration::from_millis(500));
+        assert_error(waited, Timeout, &[]);
         drop(trap_gate);
         assert_error(failing.synchronize(), Trap, &["give_up"]);
         // Its healthy kernel is still running.
@@ -216,5 +219,38 @@ fn every_complete_overwrite_mends() {
         assert_error(by_host.read(), Trap, &[]);
         by_host.write().unwrap().fill(9);
         assert_eq!(*by_host.read().unwrap(), [9; 2]);
+    });
+}
+
+#[test]
+fn an_owner_gets_every_error_that_its_device_has_reported() {
+    isolated(&[], || {
+        let rig = Rig::new(0);
+        let stream = rig.stream();
+        rig.trap(&stream, &mut stream.zeros(1).unwrap());
+        rig.gpu.synchronize().unwrap_err();
+        assert!(stream.is_done().is_err());
+        assert!(stream.record().unwrap().synchronize().is_err());
+        let panics = || std::panic::resume_unwind(Box::new("the second"));
+        stream.callback(panics).unwrap();
+        let both = stream.synchronize().unwrap_err().to_string();
+        assert!(
+            both.contains("give_up") && both.contains("the second"),
+            "{both}"
+        );
+        assert!(stream.is_done().unwrap());
+    });
+}
+
+#[test]
+fn a_queue_of_its_own_recovers_while_all_others_are_held_up() {
+    isolated(&[("HSA_RS_QUEUES", "1")], || {
+        let rig = Rig::new(0);
+        let own = rig.gpu.stream_builder().own_queue().build().unwrap();
+        let mut x = own.zeros(1).unwrap();
+        let _gate = rig.gate(&rig.stream());
+        rig.trap(&own, &mut x);
+        let error = own.synchronize_timeout(hsa_tests::PATIENCE).unwrap_err();
+        assert_eq!(error.kind(), hsa_runtime::ErrorKind::Trap);
     });
 }

@@ -178,3 +178,48 @@ fn without_hip_a_stream_says_so_and_goes_on() {
         stream.synchronize().unwrap();
     });
 }
+
+#[test]
+fn a_signal_that_has_arrived_can_no_longer_fail() {
+    isolated(&[], || {
+        let rig = Rig::new(0);
+        let (stream, signal) = (rig.stream(), signal());
+        stream.wait_for_signal(&signal).unwrap();
+        let gate = rig.gate(&stream);
+        signal.signal().store(0);
+        let gate = gate.reached();
+        signal.fail(Error::new(ErrorKind::Other, "wait", "too late"));
+        drop(gate);
+        stream.synchronize().unwrap();
+    });
+}
+
+/// ROCr's static destructors would pull the signal from under it.
+#[test]
+fn the_exit_waits_for_a_release_that_is_under_way() {
+    struct Slow(Signal);
+    impl std::borrow::Borrow<Signal> for Slow {
+        fn borrow(&self) -> &Signal {
+            &self.0
+        }
+    }
+    impl Drop for Slow {
+        fn drop(&mut self) {
+            std::thread::sleep(MOMENT);
+            println!("released");
+        }
+    }
+    if hsa_tests::Rerun::role().is_some() {
+        let stream = Rig::new(0).stream();
+        let signal = ExternalSignal::new(Slow(Signal::new(&runtime(), 1).unwrap()));
+        stream.signal(&signal).unwrap();
+        stream.synchronize().unwrap();
+        drop(signal);
+        std::process::exit(0);
+    }
+    let outcome = hsa_tests::Rerun::this_test().run("child", &[]);
+    assert!(
+        outcome.succeeded() && outcome.stdout.contains("released"),
+        "{outcome}"
+    );
+}

@@ -192,3 +192,36 @@ fn dropping_a_module_with_destructors_does_not_wait_for_a_queue() {
         assert_eq!(farewell.load(Ordering::Acquire), 41);
     });
 }
+
+#[test]
+fn a_stream_finds_the_queues_that_only_look_busy() {
+    isolated(&[], || {
+        let rig = Rig::new(0);
+        let streams = [(); 5].map(|()| rig.stream());
+        let mut buffers = streams.each_ref().map(|it| it.zeros::<u8>(1).unwrap());
+        rig.gpu.synchronize().unwrap();
+        let _gate = rig.gate(&streams[0]).reached();
+        // Nobody waits for these, and each queue then has more packets in flight than the gate's.
+        for (stream, buffer) in streams.iter().zip(&mut buffers).take(4).skip(1) {
+            (0..9).for_each(|value| stream.fill(&mut *buffer, value).unwrap());
+        }
+        std::thread::sleep(std::time::Duration::from_millis(300));
+        streams[4].fill(&mut buffers[4], 1).unwrap();
+        streams[4].synchronize_timeout(hsa_tests::PATIENCE).unwrap();
+    });
+}
+
+#[test]
+fn a_long_replay_does_not_wait_behind_a_few_held_back_operations() {
+    let rig = Rig::new(0);
+    let (stream, (open, opened)) = (rig.stream(), std::sync::mpsc::channel::<()>());
+    let mut x = stream.zeros::<u32>(1).unwrap();
+    let steps = || (0..1000).try_for_each(|k| rig.step(&stream, &mut x, k));
+    let graph = hsa_runtime::Graph::capture([&stream], steps).unwrap();
+    (stream.callback(move || opened.recv_timeout(hsa_tests::PATIENCE).unwrap())).unwrap();
+    (0..200).for_each(|value| stream.fill(&mut x, value).unwrap());
+    (0..3).for_each(|_| stream.replay(&graph).unwrap());
+    open.send(()).unwrap();
+    let expected = (0..3000).fold(199, |x, k| super::rig::stepped(x, k % 1000));
+    assert_eq!(stream.download(&x).unwrap(), [expected]);
+}

@@ -82,6 +82,8 @@ pub(super) struct Ring {
     origin: u64,
     /// The ring's own index of the first packet.
     first_index: u64,
+    /// A checkpoint was waiting when the pool last looked, and none has fired since.
+    pub(super) is_stuck: bool,
     pub(super) key: QueueKey,
     pub(super) class: QueueClass,
 }
@@ -176,6 +178,7 @@ impl Ring {
             handovers: VecDeque::new(),
             withdrawn: Vec::new(),
             origin: 0,
+            is_stuck: false,
             key,
             class: class.clone(),
         }))
@@ -379,6 +382,7 @@ impl Ring {
         if is_external {
             context.note_external_write();
         }
+        self.is_stuck = false;
         self.forget_waits_up_to(self.proven);
         self.proven
     }

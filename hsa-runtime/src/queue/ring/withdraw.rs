@@ -24,7 +24,10 @@ pub(in crate::queue) struct Withdrawn {
 impl Ring {
     /// The last packet before the first barrier that waits for a withdrawn fence.
     pub(in crate::queue) fn first_dead_end(&self) -> Option<u64> {
-        let dead = self.waits.iter().find(|wait| wait.fence.is_withdrawn());
+        let dead = self
+            .waits
+            .iter()
+            .find(|wait| wait.fence.is_withdrawn() && !wait.fence.has_fired());
         dead.map(|wait| wait.before)
     }
 
@@ -68,7 +71,7 @@ impl Ring {
                 Ok(index) => operations[index].1.observer = checkpoint.observer,
                 Err(0) => observers.extend(checkpoint.observer),
                 // An event still has to end before the work that was submitted after it.
-                Err(_) => operations.push((value, Operation::internal(Work::Checkpoint))),
+                Err(_) => operations.push((value, self.internal(Work::Checkpoint))),
             }
         }
         operations.sort_by_key(|(value, _)| *value);
@@ -94,9 +97,8 @@ impl Ring {
         let launch = Launch::new(backup.kernel, None, arguments, backup.packet);
         Operation {
             stream: backup.stream,
-            class: self.class.clone(),
             after: smallvec![Dependency::result(backup.previous)],
-            ..Operation::internal(Work::Launch(Box::new(launch)))
+            ..self.internal(Work::Launch(Box::new(launch)))
         }
     }
 
@@ -107,14 +109,16 @@ impl Ring {
             fence.signal().store(0);
         }
     }
-}
 
-impl Operation {
-    /// Work that recovery adds, which belongs to no stream and follows only its timeline.
-    pub(in crate::queue) fn internal(work: Work) -> Self {
-        Self {
+    /// Work that recovery adds, which belongs to no stream and follows only its timeline. It goes to
+    /// a queue like this one, so that it is not behind the work of strangers.
+    pub(in crate::queue) fn internal(&self, work: Work) -> Operation {
+        Operation {
             stream: StreamId::UNKNOWN,
-            class: QueueClass::Ordinary,
+            class: match &self.class {
+                QueueClass::GlobalWaveSync => QueueClass::Ordinary,
+                class => class.clone(),
+            },
             previous: None,
             after: SmallVec::new(),
             work,
