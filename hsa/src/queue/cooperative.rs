@@ -87,6 +87,12 @@ pub(super) fn close(gpu: &Agent) -> Result<()> {
     let Some(Ok(hardware)) = lock(&gpu.data().queues.cooperative).take() else {
         return Ok(());
     };
+    // A profiler's queue takes the real one with it when it is destroyed, although ROCr still owns
+    // that one and crashes at its shutdown. So both stay, and ROCr is left running.
+    if hardware.is_intercepted() {
+        gpu.runtime().parked().note_held_scratch();
+        return Ok(());
+    }
     // SAFETY: no handle to the runtime is left, so neither is another copy of the queue.
     unsafe { hardware.destroy(None::<&Arc<Watch>>) }
         .map_err(|failure| failure.during("close the cooperative queue").on(gpu))

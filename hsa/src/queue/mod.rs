@@ -184,6 +184,11 @@ impl Queue {
         }
     }
 
+    /// Whether a tool such as rocprofiler stands between it and the GPU.
+    pub fn is_intercepted(&self) -> bool {
+        self.is_intercepted
+    }
+
     /// The bytes of scratch that ROCr has given it, if any. A new queue has none: scratch comes
     /// with the first dispatch that needs it, and goes when the queue is stopped. A profiler hides it.
     pub fn scratch_bytes(&self) -> Option<usize> {

@@ -418,6 +418,10 @@ impl Ring {
 
     /// The value of the last packet that the GPU has taken out of the ring.
     fn last_taken(&self) -> u64 {
+        // A profiler takes packets as they come, so its read index says nothing about the GPU.
+        if self.queue.is_intercepted() {
+            return 0;
+        }
         let taken = self.queue.read_index() - self.first_index;
         self.submitted.min(self.origin + taken)
     }
