@@ -8,11 +8,12 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use xshell::cmd;
 
-use crate::packages;
+use crate::packages::{self, Dependencies, Suite};
 use crate::with_rocr::{build_library, prepend};
 
-/// The name by which programs built by clang 19 ask for the library.
-const SONAME: &str = "libomptarget.so.19.1";
+/// A program built by clang N asks for `libomptarget.so.N.1`, or before 18 for `libomptarget.so.N`.
+/// The library also answers to the releases that it does not support, to refuse them by name.
+const RELEASES: std::ops::RangeInclusive<u32> = 15..=30;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -33,7 +34,7 @@ pub fn run(args: &Args) -> Result<()> {
     Err(error).with_context(|| format!("cannot run {}", program.display()))
 }
 
-/// Builds our library, and returns a folder that holds it under LLVM's name.
+/// Builds our library, and returns a folder that holds it under LLVM's names.
 pub fn our_folder(release: bool) -> Result<PathBuf> {
     // Programs also ask for LLVM's symbol version. Only lld takes a second version script beside
     // rustc's own, so this is not in a build script, where every build would need lld.
@@ -42,15 +43,23 @@ pub fn our_folder(release: bool) -> Result<PathBuf> {
         format!("-Clink-arg=-B{}", lld.with_file_name("").display()),
         "-Clink-arg=-fuse-ld=lld".into(),
         "-Clink-arg=-Wl,--version-script=examples/omptarget/version.map".into(),
-        format!("-Clink-arg=-Wl,-soname={SONAME}"),
     ];
     let library = build_library("omptarget", release, &flags)?;
     let folder = crate::shell()?.create_dir(library.with_file_name("omptarget"))?;
-    let link = folder.join(SONAME);
-    // The link is the same each time, and another run may be making it.
-    let made = std::os::unix::fs::symlink("../libomptarget.so", &link);
-    made.or_else(|error| link.exists().then_some(()).ok_or(error))?;
+    for release in RELEASES {
+        let minor = if release < 18 { "" } else { ".1" };
+        link(
+            &library,
+            &folder.join(format!("libomptarget.so.{release}{minor}")),
+        )?;
+    }
     Ok(folder)
+}
+
+/// Gives a library another name. The link is the same each time, and another run may be making it.
+pub fn link(library: &Path, name: &Path) -> Result<()> {
+    let made = std::os::unix::fs::symlink(library, name);
+    Ok(made.or_else(|error| name.exists().then_some(()).ok_or(error))?)
 }
 
 /// The folder of LLVM's own library.
@@ -59,21 +68,82 @@ pub fn llvm_folder() -> Result<PathBuf> {
     Ok(cmd!(sh, "{llvm_config} --libdir").read()?.into())
 }
 
-/// Builds an OpenMP program that offloads to gfx90a.
+/// Builds an OpenMP program that offloads to gfx90a, with the system's clang 19.
 pub fn compile(sources: &[PathBuf], program: &Path) -> Result<()> {
-    compile_with(&[], sources, program)
+    Clang::system()?.compile(&[], sources, program)
 }
 
-/// Like [`compile`], with more flags for clang.
-pub fn compile_with(flags: &[&str], sources: &[PathBuf], program: &Path) -> Result<()> {
-    let (sh, clang) = (crate::shell()?, packages::llvm_tool("clang")?);
-    let bitcode = packages::device_libs()?;
-    cmd!(
-        sh,
-        "{clang} -O2 -Wall -Werror -fopenmp -fopenmp-extensions --offload-arch=gfx90a
-            --rocm-device-lib-path={bitcode} {sources...} {flags...} -o {program}"
-    )
-    .quiet()
-    .run()
-    .context("cannot build an OpenMP program (that takes libomp-19-dev and clang-tools-19)")
+/// A compiler of OpenMP programs.
+pub struct Clang {
+    program: PathBuf,
+    flags: Vec<String>,
+    /// The folders of the libraries that it and its programs need, beyond the system's.
+    pub libraries: Vec<PathBuf>,
+}
+
+impl Clang {
+    pub fn system() -> Result<Self> {
+        Ok(Self {
+            program: packages::llvm_tool("clang")?,
+            flags: Vec::new(),
+            libraries: Vec::new(),
+        })
+    }
+
+    /// A release from Debian sid. Only 21 comes with OpenMP's device library, which the later ones
+    /// accept.
+    pub fn later(release: u32) -> Result<Self> {
+        let unpack = |name: &str, packages: &[&str], dependencies| {
+            packages::later_debian(name, Suite::Sid, packages, dependencies)
+        };
+        let wanted = [
+            "clang-N",
+            "clang-tools-N",
+            "lld-N",
+            "llvm-N",
+            "libomp-N-dev",
+            "liboffload-N-dev",
+        ];
+        let wanted = wanted.map(|package| package.replace('N', &release.to_string()));
+        let wanted = wanted.each_ref().map(String::as_str);
+        let prefix = unpack(&format!("clang-{release}"), &wanted, Dependencies::Included)?;
+        let device = unpack(
+            "openmp-device-21",
+            &["liboffload-21-dev"],
+            Dependencies::LeftOut,
+        )?;
+        let device = device.join("usr/lib/llvm-21/lib/amdgcn-amd-amdhsa");
+        let llvm = prefix.join(format!("usr/lib/llvm-{release}"));
+        let libraries = vec![prefix.join(packages::DEBIAN_LIB), llvm.join("lib")];
+        let flags = vec![
+            "--gcc-toolchain=/usr".into(),
+            "-Xoffload-linker".into(),
+            format!("-L{}", device.display()),
+            "-Wl,--allow-shlib-undefined".into(),
+        ];
+        Ok(Self {
+            program: llvm.join("bin/clang"),
+            flags,
+            libraries,
+        })
+    }
+
+    /// Builds a program that offloads to gfx90a.
+    pub fn compile(&self, flags: &[&str], sources: &[PathBuf], program: &Path) -> Result<()> {
+        let (sh, bitcode) = (crate::shell()?, packages::device_libs()?);
+        let Self {
+            program: clang,
+            flags: own_flags,
+            libraries,
+        } = self;
+        cmd!(
+            sh,
+            "{clang} -O2 -Wall -Werror -fopenmp -fopenmp-extensions --offload-arch=gfx90a
+                --rocm-device-lib-path={bitcode} {own_flags...} {sources...} {flags...} -o {program}"
+        )
+        .envs([prepend("LD_LIBRARY_PATH", libraries.clone())?])
+        .quiet()
+        .run()
+        .context("cannot build an OpenMP program (that takes libomp-19-dev and clang-tools-19)")
+    }
 }

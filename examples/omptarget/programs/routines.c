@@ -14,6 +14,7 @@ int main(void) {
 #pragma omp target teams distribute parallel for is_device_ptr(first) device(0)
   for (int i = 0; i < N; i++) first[i] *= 2;
   CHECK(omp_target_memcpy(first, first, 4, 0, 40, 0, 0), 0);
+  CHECK(omp_target_memcpy(first, first, BYTES, 0, 0, 0, 0), 0);
   CHECK(omp_target_memcpy(second, first, BYTES, 0, 0, 1, 0), 0);
   CHECK(omp_target_memcpy(on_host, second, BYTES, 0, 0, host, 1), 0);
   CHECK(omp_target_memcpy(out, on_host, BYTES, 0, 0, host, host), 0);

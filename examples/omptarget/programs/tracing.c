@@ -10,6 +10,7 @@ static ompt_function_lookup_t lookup;
 
 static int withhold_buffers, buffers_out, kernels[8], copies;
 static ompt_record_ompt_t last_copy;
+static ompt_buffer_t *last_read;
 
 static void request(int device, ompt_buffer_t **buffer, size_t *bytes) {
   *bytes = withhold_buffers ? 0 : 256;
@@ -19,7 +20,9 @@ static void request(int device, ompt_buffer_t **buffer, size_t *bytes) {
 
 static void complete(int device, ompt_buffer_t *buffer, size_t bytes, ompt_buffer_cursor_t at,
                      int owned) {
-  // The buffer may have no record, in which case there is none at the cursor either.
+  // A buffer comes back with its records, and then empty to be freed.
+  if (owned ? bytes || at || buffer != last_read : !bytes || at != (ompt_buffer_cursor_t)buffer) abort();
+  last_read = buffer;
   do {
     if (CALL(ompt_get_record_type, buffer, at) != ompt_record_ompt) break;
     const ompt_record_ompt_t *record = CALL(ompt_get_record_ompt, buffer, at);
@@ -56,7 +59,8 @@ static int kernels_after_one_more(int device) {
 
 int main(void) {
   ompt_device_t *third = devices[3];
-  CHECK(CALL(ompt_set_trace_ompt, third, 1, ompt_callback_target_submit), ompt_set_always);
+  // Records have the type of the plain event, also for the EMI form.
+  CHECK(CALL(ompt_set_trace_ompt, third, 1, ompt_callback_target_submit_emi), ompt_set_always);
   CHECK(CALL(ompt_set_trace_ompt, third, 1, ompt_callback_task_create), ompt_set_never);
   CHECK(CALL(ompt_start_trace, third, request, complete), 1);
   CHECK(kernels_after_one_more(3), 1);

@@ -1,17 +1,20 @@
-//! What clang 19 emits for offloading, and what libomp provides.
+//! What clang 19 to 22 emit for offloading, and what libomp provides. The layouts are those
+//! of LLVM's `offload/include/Shared/{APITypes,Environment}.h`.
 
 use std::ffi::{c_char, c_int, c_void};
 
-use anyhow::{Result, ensure};
 use bytemuck::{Pod, Zeroable};
+
+use crate::clause::ClauseArrays;
 
 /// `__tgt_bin_desc`: the offload code of one program or shared library.
 #[repr(C)]
 pub struct Descriptor {
     pub image_count: i32,
     pub images: *const Image,
-    pub entries: *const Entry,
-    pub entries_end: *const Entry,
+    /// An array of [`Entry`] or of [`Entry19`].
+    pub entries: *const u64,
+    pub entries_end: *const u64,
 }
 
 /// `__tgt_device_image`.
@@ -19,12 +22,39 @@ pub struct Descriptor {
 pub struct Image {
     pub start: *const u8,
     pub end: *const u8,
-    _entries: [*const Entry; 2],
+    _entries: [*const u64; 2],
 }
 
-/// `__tgt_offload_entry`: a kernel (of size zero), a global or a `requires` directive.
+/// `llvm::offloading::EntryTy`, since clang 20: a kernel (of size zero), a global or a `requires`
+/// directive.
 #[repr(C)]
+#[derive(Clone, Copy)]
 pub struct Entry {
+    /// Zero, where clang 19 has the address.
+    pub reserved: u64,
+    pub version: u16,
+    pub language: u16,
+    pub flags: u32,
+    pub address: usize,
+    pub name: *const c_char,
+    pub size: usize,
+    pub data: u64,
+    pub auxiliary: usize,
+}
+
+impl Entry {
+    pub const OPENMP: u16 = 1;
+    /// The global holds the device's address of a function.
+    pub const INDIRECT: u32 = 0x8;
+    pub const REQUIRES: u32 = 0x10;
+    /// The global holds the device's address of a class's virtual table.
+    pub const VIRTUAL_TABLE: u32 = 0x20;
+}
+
+/// `__tgt_offload_entry`, in clang 19.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Entry19 {
     pub address: usize,
     pub name: *const c_char,
     pub size: usize,
@@ -32,9 +62,20 @@ pub struct Entry {
     pub data: u32,
 }
 
-impl Entry {
-    pub const INDIRECT: u32 = 0x8;
-    pub const REQUIRES: u32 = 0x10;
+impl From<Entry19> for Entry {
+    fn from(old: Entry19) -> Self {
+        Self {
+            reserved: 0,
+            version: 1,
+            language: Self::OPENMP,
+            flags: old.flags,
+            address: old.address,
+            name: old.name,
+            size: old.size,
+            data: old.data.into(),
+            auxiliary: 0,
+        }
+    }
 }
 
 /// `KernelArgsTy`.
@@ -50,93 +91,9 @@ pub struct KernelArgs {
     pub dynamic_lds: u32,
 }
 
-/// A construct's clauses, as parallel arrays.
-#[repr(C)]
-pub struct ClauseArrays {
-    pub bases: *mut usize,
-    pub begins: *const usize,
-    pub sizes: *const usize,
-    pub types: *const u64,
-    pub names: *const c_void,
-    pub mappers: *const usize,
-}
-
-bitflags::bitflags! {
-    /// `tgt_map_type`.
-    #[derive(Clone, Copy)]
-    pub struct MapType: u64 {
-        const TO = 0x1;
-        const FROM = 0x2;
-        const ALWAYS = 0x4;
-        const DELETE = 0x8;
-        /// The base is the address of a pointer, which is to point at the mapped object.
-        const POINTER_AND_OBJECT = 0x10;
-        const KERNEL_ARGUMENT = 0x20;
-        /// `use_device_ptr`: the program reads the base back, as a device address.
-        const RETURN_BASE = 0x40;
-        const PRIVATE = 0x80;
-        /// The base is a value, not an address.
-        const LITERAL = 0x100;
-        const IMPLICIT = 0x200;
-        const PRESENT = 0x1000;
-        const HOLD = 0x2000;
-        const STRIDED = 1 << 44;
-        /// A pointer or reference in a lambda: the base is its address, and the begin its value.
-        const CAPTURE = Self::POINTER_AND_OBJECT.bits() | Self::LITERAL.bits();
-        /// The position, from one, of the clause for the enclosing structure.
-        const MEMBER_OF = 0xffff << 48;
-    }
-}
-
-/// One item of a map, motion or firstprivate clause. For `a[2:3]`, the base is `a` and the item
-/// begins at `&a[2]`.
-#[derive(Clone, Copy)]
-pub struct Clause {
-    pub base: usize,
-    pub begin: usize,
-    pub size: usize,
-    pub kind: MapType,
-}
-
-impl Clause {
-    /// The index of the clause for the structure or lambda that this is a member of.
-    pub fn parent(&self) -> Option<usize> {
-        ((self.kind.bits() >> 48) as usize).checked_sub(1)
-    }
-}
-
-impl ClauseArrays {
-    /// # Safety
-    /// The arrays have `count` items each, but for `mappers`, which may be null.
-    pub unsafe fn read(&self, count: usize) -> Result<Vec<Clause>> {
-        let mut clauses = Vec::with_capacity(count);
-        for i in 0..count {
-            // SAFETY: the caller's promise.
-            let (clause, has_mapper) = unsafe {
-                let clause = Clause {
-                    base: *self.bases.add(i),
-                    begin: *self.begins.add(i),
-                    size: *self.sizes.add(i),
-                    kind: MapType::from_bits_retain(*self.types.add(i)),
-                };
-                (clause, !self.mappers.is_null() && *self.mappers.add(i) != 0)
-            };
-            let lacks = |flags| !clause.kind.contains(flags);
-            ensure!(!has_mapper, "declare mapper is not supported");
-            ensure!(lacks(MapType::HOLD), "ompx_hold is not supported");
-            ensure!(
-                lacks(MapType::STRIDED),
-                "an array section with gaps is not supported"
-            );
-            clauses.push(clause);
-        }
-        Ok(clauses)
-    }
-}
-
 /// The start of the device's `KERNEL_kernel_environment`, which the compiler fills in.
 #[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
 pub struct KernelEnvironment {
     _state_machine: [u8; 2],
     pub mode: u8,
@@ -149,10 +106,14 @@ pub struct KernelEnvironment {
 }
 
 impl KernelEnvironment {
+    /// `ompx_bare`: the grid is the program's own, and there may be no environment at all.
+    pub const BARE: u8 = 0;
     /// One extra wave runs the serial code, and the others wait for parallel regions.
     pub const GENERIC: u8 = 1;
     /// Every thread runs the whole region.
     pub const SPMD: u8 = 2;
+    /// Like that, but the loop is gone, so there must be a thread for each iteration.
+    pub const NO_LOOP: u8 = 6;
 }
 
 /// The device's `__omp_rtl_device_environment`, which the host fills in.
@@ -164,7 +125,9 @@ pub struct DeviceEnvironment {
     pub device_number: u32,
     pub dynamic_lds: u32,
     pub clock_frequency: u64,
-    pub indirect_calls: [u64; 2],
+    /// Pairs of a function's host and device addresses, sorted by the first.
+    pub indirect_calls: u64,
+    pub indirect_call_count: u64,
     pub resident_waves: u64,
 }
 
@@ -176,8 +139,8 @@ unsafe extern "C" {
     pub safe fn omp_get_wtime() -> f64;
     /// The value of `OMP_TARGET_OFFLOAD`.
     pub safe fn __kmpc_get_target_offload() -> c_int;
-    pub fn __kmpc_global_thread_num(location: *const c_void) -> i32;
-    pub fn __kmpc_omp_wait_deps(
+    fn __kmpc_global_thread_num(location: *const c_void) -> i32;
+    fn __kmpc_omp_wait_deps(
         location: *const c_void,
         thread: i32,
         count: i32,
@@ -189,3 +152,20 @@ unsafe extern "C" {
 
 /// `kmp_depend_info`, which an `omp_depend_t` points at.
 pub type Dependence = [usize; 3];
+
+/// Waits for the sibling tasks that the dependences name. libomp may reorder the list.
+pub fn wait_for(dependences: &mut [Dependence]) {
+    let (count, list) = (dependences.len() as i32, dependences.as_mut_ptr());
+    // SAFETY: the list has `count` items, whose addresses libomp only compares.
+    unsafe {
+        let thread = __kmpc_global_thread_num(std::ptr::null());
+        __kmpc_omp_wait_deps(
+            std::ptr::null(),
+            thread,
+            count,
+            list,
+            0,
+            std::ptr::null_mut(),
+        );
+    }
+}

@@ -4,24 +4,26 @@ use std::collections::BTreeMap;
 use std::io::{Write, stderr};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use hsa_runtime::hsa::Runtime;
-use hsa_runtime::{Backend, Buffer, Device, ErrorKind, Module};
+use hsa_runtime::{Backend, Device, ErrorKind, Stream};
 use once_cell::sync::OnceCell;
 use parking_lot::{Mutex, MutexGuard};
 
-use crate::abi::{self, DeviceEnvironment};
+use crate::abi;
+use crate::image::Loaded;
 use crate::kernel::TargetKernel;
-use crate::libraries::{self, Library};
+use crate::libraries;
 use crate::maps::Maps;
 use crate::memory::Memory;
 use crate::ompt::{self, Kind};
-use crate::settings;
 
 pub struct Gpu {
     pub device: Device,
     pub memory: Memory,
     pub maps: Maps,
+    /// Each running kernel has a stream to itself. These are the ones not in use.
+    pub idle_streams: Vec<Stream>,
     /// By library id.
     loaded: BTreeMap<u64, Loaded>,
     /// The value of `libraries::changes` that `loaded` agrees with.
@@ -30,12 +32,7 @@ pub struct Gpu {
     kernels: BTreeMap<usize, Arc<TargetKernel>>,
 }
 
-struct Loaded {
-    module: Module,
-    /// Host and device addresses.
-    globals: Vec<(usize, u64)>,
-    _heap: Option<Buffer<u8>>,
-}
+pub type Locked = MutexGuard<'static, Gpu>;
 
 type Slot = OnceCell<Mutex<Gpu>>;
 
@@ -72,7 +69,7 @@ pub fn announce_all() -> Result<()> {
 }
 
 /// Locks a device, with all registered code loaded. `None` for the host's number.
-pub fn lock(number: i64) -> Result<Option<MutexGuard<'static, Gpu>>> {
+pub fn lock(number: i64) -> Result<Option<Locked>> {
     let slots = slots()?;
     let Some(slot) = slots.get(number as usize) else {
         let host = slots.len() as i64;
@@ -92,7 +89,7 @@ pub fn lock(number: i64) -> Result<Option<MutexGuard<'static, Gpu>>> {
 }
 
 /// Like [`lock`], for a directive, which has a default and runs on the host if there is no device.
-pub fn lock_for_construct(number: i64) -> Result<Option<MutexGuard<'static, Gpu>>> {
+pub fn lock_for_construct(number: i64) -> Result<Option<Locked>> {
     match number {
         _ if count()? == 0 => {
             let mandatory = abi::__kmpc_get_target_offload() == abi::OFFLOAD_MANDATORY;
@@ -107,6 +104,26 @@ pub fn lock_for_construct(number: i64) -> Result<Option<MutexGuard<'static, Gpu>
     }
 }
 
+/// Runs `body` as one construct or routine, which a tool sees, and waits for its copies.
+pub fn construct<T>(
+    gpu: &mut Locked,
+    kind: Kind,
+    teams: u32,
+    caller: usize,
+    body: impl FnOnce(&mut Locked) -> Result<T>,
+) -> Result<T> {
+    let _region = ompt::region(kind, &gpu.device, teams, caller);
+    let value = body(gpu)?;
+    gpu.memory.finish()?;
+    Ok(value)
+}
+
+/// Whether kernels can reach all of the host's memory, which takes recoverable page faults.
+pub fn reaches_host_memory(device: &Device) -> Result<bool> {
+    let isas = device.agent().isas()?;
+    Ok(isas.iter().any(|isa| isa.target().xnack() == Some(true)))
+}
+
 impl Gpu {
     fn open(index: usize) -> Result<Self> {
         let device = Device::open(index)?;
@@ -114,25 +131,11 @@ impl Gpu {
             memory: Memory::new(device.stream()?),
             device,
             maps: Maps::default(),
+            idle_streams: Vec::new(),
             loaded: BTreeMap::new(),
             changes: 0,
             kernels: BTreeMap::new(),
         })
-    }
-
-    /// Runs `body` as one construct or routine, which a tool sees, and waits for its work.
-    pub fn construct<T>(
-        &mut self,
-        kind: Kind,
-        teams: u32,
-        caller: usize,
-        body: impl FnOnce(&mut Self) -> Result<T>,
-    ) -> Result<T> {
-        let _region = ompt::region(kind, &self.device, teams, caller);
-        self.maps.next_construct();
-        let value = body(self)?;
-        self.memory.stream.synchronize()?;
-        Ok(value)
     }
 
     /// The kernel of a target region.
@@ -150,7 +153,7 @@ impl Gpu {
             if let Some(symbol) = library.symbols.iter().find(|symbol| symbol.host == region)
                 && let Some(loaded) = self.loaded.get(&library.id)
             {
-                return TargetKernel::new(&loaded.module, &symbol.name, &self.memory.stream);
+                return TargetKernel::new(&loaded.module, &symbol.name, self.memory.stream());
             }
         }
         bail!("no registered library has the region {region:#x}")
@@ -161,74 +164,22 @@ impl Gpu {
         let is_gone = |id: &u64| libraries.iter().all(|library| library.id != *id);
         for id in Vec::from_iter(self.loaded.keys().copied().filter(is_gone)) {
             self.kernels.clear();
-            for (host, address) in self.loaded.remove(&id).into_iter().flat_map(|l| l.globals) {
-                self.maps.disassociate(host)?;
-                self.memory.free(address)?;
+            if let Some(loaded) = self.loaded.remove(&id) {
+                loaded.unload(&mut self.maps, &mut self.memory)?;
             }
         }
+        ensure!(
+            !libraries::share_memory() || reaches_host_memory(&self.device)?,
+            "the program requires unified_shared_memory, and {} has XNACK off: set HSA_XNACK=1",
+            self.device
+        );
         for library in libraries.iter() {
             if !self.loaded.contains_key(&library.id) && !library.symbols.is_empty() {
-                let loaded = self.load(library)?;
+                let loaded = Loaded::new(library, &mut self.maps, &mut self.memory)?;
                 self.loaded.insert(library.id, loaded);
             }
         }
         self.changes = libraries::changes();
         Ok(())
-    }
-
-    fn load(&mut self, library: &Library) -> Result<Loaded> {
-        let (device, images) = (&self.device, library.images());
-        // With none that fits, loading the first gives the error that says why.
-        let fitting = images
-            .iter()
-            .find(|image| device.check_compatible(image).is_ok());
-        let image = fitting
-            .or(images.first())
-            .context("the program has no device code")?;
-        // SAFETY: the constructors are the program's own.
-        let module = unsafe { device.load_with_constructors(image)? };
-
-        let (agent, stream) = (device.agent(), &self.memory.stream);
-        if let Some(mut global) = optional(module.global("__omp_rtl_device_environment"))? {
-            let environment = DeviceEnvironment {
-                device_count: count()? as u32,
-                device_number: device.index() as u32,
-                // Only the device's `omp_get_wtime` needs it, and ROCm 5.2 cannot tell.
-                clock_frequency: agent.timestamp_frequency().unwrap_or(0),
-                resident_waves: (agent.compute_units()? * agent.max_waves_per_compute_unit()?)
-                    .into(),
-                ..DeviceEnvironment::default()
-            };
-            stream.upload_into(&[environment], &mut global)?;
-        }
-        let mut heap = None;
-        if let Some(mut global) = optional(module.global("__omp_rtl_device_memory_pool"))? {
-            let heap = heap.insert(stream.alloc::<u8>(settings::get()?.heap_bytes)?);
-            stream.upload_into(&[heap.as_ptr().address(), heap.len() as u64], &mut global)?;
-        }
-        stream.synchronize()?;
-
-        let mut globals = Vec::new();
-        for symbol in library.symbols.iter().filter(|symbol| symbol.size > 0) {
-            // Several libraries can define one C++ inline variable.
-            if self.maps.lookup(symbol.host).is_none() {
-                let address = self.memory.adopt(module.global(&symbol.name)?);
-                self.maps.associate(symbol.host, symbol.size, address)?;
-                globals.push((symbol.host, address));
-            }
-        }
-        Ok(Loaded {
-            module,
-            globals,
-            _heap: heap,
-        })
-    }
-}
-
-/// The linker leaves out the variables of the device library that a program does not need.
-fn optional<T>(found: hsa_runtime::Result<T>) -> Result<Option<T>> {
-    match found {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        found => Ok(Some(found?)),
     }
 }

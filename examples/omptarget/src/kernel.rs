@@ -1,9 +1,10 @@
 //! A target region's kernel, and how many teams and threads run it.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use hsa_runtime::{Arguments, Grid, Groups, Kernel, Module, Stream, Untyped};
 
 use crate::abi::{KernelArgs, KernelEnvironment};
+use crate::image::optional;
 use crate::memory::Memory;
 use crate::settings;
 
@@ -28,10 +29,15 @@ impl TargetKernel {
         if kernel.metadata().uses_dynamic_stack() {
             kernel = kernel.with_stack(settings.stack_bytes)?;
         }
-        let global = module.global::<u8>(&format!("{name}_kernel_environment"));
-        let global = global.context("ompx_bare kernels are not supported")?;
-        let bytes = stream.download(global.slice(..size_of::<KernelEnvironment>())?)?;
-        let environment: KernelEnvironment = bytemuck::pod_read_unaligned(&bytes);
+        if settings.dynamic_lds > 0 {
+            kernel = kernel.with_lds(settings.dynamic_lds as usize)?;
+        }
+        let mut environment = KernelEnvironment::default();
+        if let Some(global) = optional(module.global::<u8>(&format!("{name}_kernel_environment")))?
+        {
+            let start = global.slice(..size_of::<KernelEnvironment>())?;
+            stream.download_into(start, bytemuck::bytes_of_mut(&mut environment))?;
+        }
 
         let declared = u32::try_from(environment.max_threads)
             .ok()
@@ -79,7 +85,13 @@ impl TargetKernel {
         args: &KernelArgs,
         arguments: &Arguments,
     ) -> Result<()> {
-        let grid = self.grid(teams, args.thread_limit[0], args.trip_count);
+        let grid = if self.environment.mode == KernelEnvironment::BARE {
+            // The axes that the program left out are zero.
+            let filled = |axes: [u32; 3]| axes.map(|count| count.max(1));
+            Grid::new(Groups::new(filled(args.teams)), filled(args.thread_limit))
+        } else {
+            self.grid(teams, args.thread_limit[0], args.trip_count)
+        };
         let with_lds =
             (args.dynamic_lds > 0).then(|| self.kernel.with_lds(args.dynamic_lds as usize));
         let with_lds = with_lds.transpose()?;
@@ -100,6 +112,9 @@ impl TargetKernel {
         });
         let filling = u64::from(self.default_teams);
         let teams = match (teams, trips) {
+            (0, _) if mode == KernelEnvironment::NO_LOOP => {
+                return Grid::covering(trips.max(1), threads);
+            }
             (0, 0) => filling,
             (0, _) if mode == KernelEnvironment::SPMD => {
                 // A short loop gets smaller teams, so that it still reaches every compute unit.

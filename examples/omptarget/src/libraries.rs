@@ -2,12 +2,19 @@
 
 use std::ffi::CStr;
 use std::slice;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use anyhow::{Result, ensure};
 use parking_lot::{RwLock, RwLockReadGuard};
 
-use crate::abi::{Descriptor, Entry};
+use crate::abi::{Descriptor, Entry, Entry19};
+
+const RELEASES: std::ops::RangeInclusive<u32> = 19..=22;
+pub const SUPPORTED: &str = "this library runs programs built by clang 19 to 22";
+
+/// The clauses of a `requires` directive.
+const REVERSE_OFFLOAD: u64 = 2;
+const UNIFIED_SHARED_MEMORY: u64 = 8;
 
 pub struct Library {
     pub id: u64,
@@ -17,15 +24,17 @@ pub struct Library {
     pub symbols: Vec<Symbol>,
 }
 
-/// A kernel, of size zero, or a `declare target` variable.
+/// A kernel, of size zero, or a `declare target` variable or function.
 pub struct Symbol {
     pub host: usize,
     pub name: String,
     pub size: usize,
+    pub flags: u32,
 }
 
 static LIBRARIES: RwLock<Vec<Library>> = RwLock::new(Vec::new());
 static CHANGES: AtomicU64 = AtomicU64::new(0);
+static UNIFIED: AtomicBool = AtomicBool::new(false);
 
 impl Library {
     pub fn images(&self) -> &[&[u8]] {
@@ -42,35 +51,44 @@ pub fn changes() -> u64 {
     CHANGES.load(Relaxed)
 }
 
+/// Whether the program has `requires unified_shared_memory`.
+pub fn share_memory() -> bool {
+    UNIFIED.load(Relaxed)
+}
+
 /// # Safety
-/// The descriptor is clang's, and stays loaded until it is unregistered.
+/// The descriptor is the compiler's, and stays loaded until it is unregistered.
 pub unsafe fn register(descriptor: &Descriptor) -> Result<()> {
-    // SAFETY: the caller's promise.
+    check_release()?;
+    // SAFETY: the caller's promise. rustc registers a descriptor that is all zeros.
     let (images, entries) = unsafe {
-        let images = slice::from_raw_parts(descriptor.images, descriptor.image_count as usize);
-        let images = images.iter().map(|image| between(image.start, image.end));
-        (
-            images.collect(),
-            between(descriptor.entries, descriptor.entries_end),
-        )
+        let end = descriptor.images.add(descriptor.image_count as usize);
+        let images = between(descriptor.images, end).iter();
+        let images = images.map(|image| between(image.start, image.end));
+        (images.collect(), entries(descriptor))
     };
     let mut symbols = Vec::new();
     for entry in entries {
-        // SAFETY: clang names every entry.
-        let name = unsafe { CStr::from_ptr(entry.name) }
-            .to_string_lossy()
-            .into_owned();
-        ensure!(
-            entry.flags & Entry::INDIRECT == 0,
-            "declare target indirect is not supported"
-        );
+        let version = entry.version;
+        ensure!(version == 1, "an entry has version {version}: {SUPPORTED}");
+        if entry.language != Entry::OPENMP {
+            continue;
+        }
         if entry.flags & Entry::REQUIRES != 0 {
-            for (bit, clause) in [(2, "reverse_offload"), (8, "unified_shared_memory")] {
-                ensure!(entry.data & bit == 0, "requires {clause} is not supported");
-            }
+            ensure!(
+                entry.data & REVERSE_OFFLOAD == 0,
+                "requires reverse_offload is not supported"
+            );
+            UNIFIED.fetch_or(entry.data & UNIFIED_SHARED_MEMORY != 0, Relaxed);
         } else if entry.address != 0 {
-            let (host, size) = (entry.address, entry.size);
-            symbols.push(Symbol { host, name, size });
+            // SAFETY: the compiler names every entry.
+            let name = unsafe { CStr::from_ptr(entry.name) };
+            symbols.push(Symbol {
+                host: entry.address,
+                name: name.to_string_lossy().into_owned(),
+                size: entry.size,
+                flags: entry.flags,
+            });
         }
     }
     LIBRARIES.write().push(Library {
@@ -86,6 +104,48 @@ pub fn unregister(descriptor: *const Descriptor) {
     let mut libraries = LIBRARIES.write();
     libraries.retain(|library| library.descriptor != descriptor.addr());
     CHANGES.fetch_add(1, Relaxed);
+}
+
+/// A program asks for `libomptarget.so.N.1`, where N is the release of its compiler, so the name
+/// under which this library was loaded tells the release before any structure is misread.
+fn check_release() -> Result<()> {
+    // SAFETY: `Dl_info` is pointers, which may be null. On success its file name is a C string.
+    let path = unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        if libc::dladdr(check_release as *const _, &mut info) == 0 {
+            return Ok(());
+        }
+        CStr::from_ptr(info.dli_fname).to_string_lossy()
+    };
+    let suffix = path.rsplit_once("libomptarget.so.").map(|(_, rest)| rest);
+    if let Some(release) = suffix.and_then(|rest| rest.split('.').next()?.parse().ok()) {
+        ensure!(
+            RELEASES.contains(&release),
+            "the program was built by clang {release}: {SUPPORTED}"
+        );
+    }
+    Ok(())
+}
+
+/// # Safety
+/// The descriptor is the compiler's.
+unsafe fn entries(descriptor: &Descriptor) -> Vec<Entry> {
+    let (start, end) = (descriptor.entries, descriptor.entries_end);
+    // SAFETY: the caller's promise. The first entry tells which layout they all have.
+    unsafe {
+        // Of clang 19's entries only that of `requires` starts with zero. Where it has its flags
+        // and its few bits of data, the later layout has a pointer to a name.
+        let is_19 = match *between(start, end) {
+            [0, _, _, flags, ..] => flags & !(0xff << 32) == u64::from(Entry::REQUIRES),
+            _ => true,
+        };
+        if is_19 {
+            let entries = between::<Entry19>(start.cast(), end.cast());
+            entries.iter().map(|&entry| entry.into()).collect()
+        } else {
+            between::<Entry>(start.cast(), end.cast()).to_vec()
+        }
+    }
 }
 
 /// # Safety

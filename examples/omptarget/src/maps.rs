@@ -4,15 +4,16 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::abi::{Clause, MapType};
+use crate::clause::{Clause, MapType, for_each_item};
 use crate::memory::Memory;
+use crate::{libraries, strided};
 
 /// Mappings by the host address at which they begin. None overlap.
 #[derive(Default)]
 pub struct Maps {
     table: BTreeMap<usize, Mapping>,
-    /// Counts the constructs that have entered, to tell which mappings the current one made.
-    construct: u64,
+    /// Grows each time that a construct enters or exits.
+    step: u64,
 }
 
 struct Mapping {
@@ -28,9 +29,19 @@ struct Mapping {
 }
 
 struct Counted {
-    references: u64,
+    references: Count,
+    /// The references of `ompx_hold`, which only the end of their own region gives up.
+    holds: Count,
     allocation: u64,
-    made_by: u64,
+    made_in: u64,
+}
+
+/// A construct changes a count by one at most, however many of its items lie in the mapping
+/// (OpenMP 5.2, 5.8.3). So members of structures and a mapper's components need no rules of their own.
+#[derive(Default)]
+struct Count {
+    value: u64,
+    changed_in: u64,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -41,19 +52,29 @@ struct Attachment {
 
 const POINTER: usize = size_of::<usize>();
 
+impl Count {
+    fn change(&mut self, step: u64, by: i64) {
+        if std::mem::replace(&mut self.changed_in, step) != step {
+            self.value = self.value.saturating_add_signed(by);
+        }
+    }
+}
+
+impl Counted {
+    fn count(&mut self, kind: MapType) -> &mut Count {
+        if kind.contains(MapType::HOLD) {
+            &mut self.holds
+        } else {
+            &mut self.references
+        }
+    }
+}
+
 impl Clause {
-    /// A member's storage is counted by the clause for its structure. What it points at is not.
-    fn is_counted(&self) -> bool {
-        self.parent().is_none() || self.kind.contains(MapType::POINTER_AND_OBJECT)
-    }
-
-    pub fn is_mapped(&self) -> bool {
-        !self.kind.intersects(MapType::LITERAL | MapType::PRIVATE)
-    }
-
+    /// For an item that is not mapped.
     fn require_optional(&self) -> Result<()> {
         let Self { begin, size, .. } = self;
-        let required = self.kind.contains(MapType::PRESENT);
+        let required = self.kind.contains(MapType::PRESENT) && !libraries::share_memory();
         ensure!(
             !required,
             "{size} bytes at {begin:#x} have the present modifier and are not mapped"
@@ -63,96 +84,156 @@ impl Clause {
 }
 
 impl Maps {
-    /// Starts the clauses of another construct.
-    pub fn next_construct(&mut self) {
-        self.construct += 1;
-    }
-
-    /// Maps one item, and returns the device address of its base. A pointer to nothing that is
-    /// mapped keeps its value.
+    /// Maps a construct's items, and notes in each clause where its base is on the device.
     ///
     /// # Safety
-    /// The clause describes live host memory.
-    pub unsafe fn enter(&mut self, memory: &mut Memory, clause: &Clause) -> Result<u64> {
-        let mut object = *clause;
-        let holder = clause.kind.contains(MapType::POINTER_AND_OBJECT).then(|| {
-            // SAFETY: with this flag the base is the address of a pointer.
-            object.base = unsafe { (clause.base as *const usize).read_unaligned() };
-            let kind = clause.kind - MapType::POINTER_AND_OBJECT;
-            Clause {
-                begin: clause.base,
-                size: POINTER,
-                kind,
-                ..*clause
+    /// The clauses are the compiler's, and describe live host memory.
+    pub unsafe fn enter(&mut self, memory: &mut Memory, clauses: &mut [Clause]) -> Result<()> {
+        self.step += 1;
+        let mut attachments = Vec::new();
+        for clause in clauses.iter_mut().filter(|clause| clause.is_mapped()) {
+            let mut found = None;
+            let enter = |item: &Clause| {
+                if item.kind.contains(MapType::ATTACH) {
+                    attachments.push(*item);
+                } else {
+                    // SAFETY: the caller's promise.
+                    found = unsafe { self.enter_item(memory, item)? };
+                }
+                Ok(())
+            };
+            // SAFETY: the caller's promise.
+            unsafe { for_each_item(clause, enter)? };
+            clause.on_device = found.filter(|_| clause.mapper.is_none());
+        }
+        for pointer in attachments {
+            // SAFETY: the caller's promise.
+            unsafe { self.attach_if_new(memory, &pointer)? };
+        }
+        Ok(())
+    }
+
+    /// Returns the device address of the item's base, if it has one.
+    ///
+    /// # Safety
+    /// The item describes live host memory.
+    unsafe fn enter_item(&mut self, memory: &mut Memory, item: &Clause) -> Result<Option<u64>> {
+        // SAFETY: the caller's promise.
+        let object = unsafe { item.pointee() };
+        let (step, kind) = (self.step, item.kind);
+        let mut base = None;
+        if let Some(mapping) = self.find_or_allocate(memory, &object)? {
+            if let Some(counted) = &mut mapping.counted {
+                counted.count(kind).change(step, 1);
             }
-        });
-        let construct = self.construct;
-        let mut base = object.base as u64;
-        if let Some(mapping) = self.acquire(memory, &object)? {
-            let is_new = mapping
-                .counted
-                .as_ref()
-                .is_some_and(|c| c.made_by == construct);
-            if object.kind.contains(MapType::TO)
-                && (is_new || object.kind.contains(MapType::ALWAYS))
+            if kind.contains(MapType::TO)
+                && (mapping.is_new(step) || kind.contains(MapType::ALWAYS))
             {
                 // SAFETY: the caller's promise.
                 unsafe { mapping.send(memory, &object)? };
             }
-            base = mapping.translate(object.base);
+            base = Some(mapping.translate(object.base));
         }
-        if let Some(holder) = holder
-            && let Some(mapping) = self.acquire(memory, &holder)?
-        {
-            let attachment = Attachment {
-                on_host: object.base,
-                on_device: base,
+        if kind.contains(MapType::POINTER_AND_OBJECT) {
+            // A pointer that is not mapped yet is a global's. No clause will unmap it.
+            let pointer = Clause {
+                begin: item.base,
+                size: POINTER,
+                ..*item
             };
-            if mapping.attached.insert(holder.begin, attachment) != Some(attachment) {
-                memory.write(mapping.translate(holder.begin), &base.to_ne_bytes())?;
+            if let Some(mapping) = self.find_or_allocate(memory, &pointer)? {
+                let on_device = base.unwrap_or(object.base as u64);
+                mapping.attach(memory, pointer.begin, object.base, on_device)?;
             }
         }
         Ok(base)
     }
 
+    /// Since clang 22 a pointer has an item of its own. It is attached once all others are mapped,
+    /// if it and its pointee are present and one of them is new.
+    ///
+    /// # Safety
+    /// The item's base is the address of a live pointer.
+    unsafe fn attach_if_new(&mut self, memory: &mut Memory, item: &Clause) -> Result<()> {
+        let step = self.step;
+        // SAFETY: the caller's promise.
+        let on_host = unsafe { (item.base as *const usize).read_unaligned() };
+        let Some(pointee) = self.find(item.begin, 0) else {
+            return Ok(());
+        };
+        let on_device = pointee.translate(on_host);
+        let is_due = pointee.is_new(step) || item.kind.contains(MapType::ALWAYS);
+        match self.find(item.base, POINTER) {
+            Some(holder) if is_due || holder.is_new(step) => {
+                holder.attach(memory, item.base, on_host, on_device)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The device address of the base of a clause that has entered. A pointer to nothing that is
+    /// mapped keeps its value.
+    ///
+    /// # Safety
+    /// The clause describes live host memory.
+    pub unsafe fn device_base(&mut self, clause: &Clause) -> u64 {
+        // A later clause may have mapped what this one points at.
+        clause.on_device.unwrap_or_else(|| {
+            // SAFETY: the caller's promise.
+            let Clause {
+                base, begin, size, ..
+            } = unsafe { clause.pointee() };
+            let found = self.find(begin, size);
+            found.map_or(base as u64, |mapping| mapping.translate(base))
+        })
+    }
+
     /// Gives up a construct's references, copying back and freeing what has no others.
     ///
     /// # Safety
-    /// The clauses describe live host memory.
+    /// The clauses are the compiler's, and describe live host memory.
     pub unsafe fn exit(&mut self, memory: &mut Memory, clauses: &[Clause]) -> Result<()> {
-        let mut unused = Vec::new();
-        // Backwards, so that members are copied while their structure still has its reference.
-        for clause in clauses.iter().rev().filter(|clause| clause.is_mapped()) {
-            let may_overhang = clause.kind.contains(MapType::IMPLICIT);
-            let found = self.find(clause.begin, clause.size);
-            let Some(mapping) = found.filter(|m| may_overhang || m.holds(clause)) else {
-                clause.require_optional()?;
-                continue;
+        self.step += 1;
+        let step = self.step;
+        // Whether an item is copied back depends on the counts after all items have had their say.
+        let (mut wanted, mut unused) = (Vec::new(), Vec::new());
+        let mut release = |item: &Clause| {
+            if item.kind.contains(MapType::ATTACH) {
+                return Ok(());
+            }
+            let may_overhang = item.kind.contains(MapType::IMPLICIT);
+            let found = self.find(item.begin, item.size);
+            let Some(mapping) = found.filter(|m| may_overhang || m.holds(item)) else {
+                return item.require_optional();
             };
-            let mut is_last = false;
-            if let Some(Counted { references, .. }) = &mut mapping.counted {
-                if clause.kind.contains(MapType::DELETE) {
-                    *references = 1.min(*references);
-                }
-                is_last = *references <= 1;
-                if clause.is_counted() {
-                    *references = references.saturating_sub(1);
-                    unused.extend(is_last.then_some(mapping.begin));
+            if let Some(counted) = &mut mapping.counted {
+                let count = counted.count(item.kind);
+                count.change(step, -1);
+                if item.kind.contains(MapType::DELETE) {
+                    count.value = 0;
                 }
             }
-            if clause.kind.contains(MapType::FROM)
-                && (is_last || clause.kind.contains(MapType::ALWAYS))
-            {
+            unused.extend(mapping.is_unused().then_some(mapping.begin));
+            wanted.extend(
+                item.kind
+                    .contains(MapType::FROM)
+                    .then_some((mapping.begin, *item)),
+            );
+            Ok(())
+        };
+        for clause in clauses.iter().rev().filter(|clause| clause.is_mapped()) {
+            // SAFETY: the caller's promise.
+            unsafe { for_each_item(clause, &mut release)? };
+        }
+        for (begin, item) in wanted {
+            let mapping = &self.table[&begin];
+            if mapping.is_unused() || item.kind.contains(MapType::ALWAYS) {
                 // SAFETY: the caller's promise.
-                unsafe { mapping.fetch(memory, clause)? };
+                unsafe { mapping.fetch(memory, &item)? };
             }
         }
         for begin in unused {
-            if let Some(counted) = self
-                .table
-                .remove(&begin)
-                .and_then(|mapping| mapping.counted)
-            {
+            if let Some(counted) = self.table.remove(&begin).and_then(|m| m.counted) {
                 memory.free(counted.allocation)?;
             }
         }
@@ -162,21 +243,26 @@ impl Maps {
     /// `target update`, which passes over what is not mapped.
     ///
     /// # Safety
-    /// The clause describes live host memory.
-    pub unsafe fn update(&mut self, memory: &mut Memory, clause: &Clause) -> Result<()> {
-        let found = self.find(clause.begin, clause.size);
-        match found.filter(|mapping| mapping.holds(clause)) {
-            None => clause.require_optional(),
+    /// The clauses are the compiler's, and describe live host memory.
+    pub unsafe fn update(&mut self, memory: &mut Memory, clauses: &[Clause]) -> Result<()> {
+        let mut copy = |item: &Clause| match self.find(item.begin, item.size) {
             // SAFETY: the caller's promise.
-            Some(mapping) if clause.kind.contains(MapType::TO) => unsafe {
-                mapping.send(memory, clause)
+            Some(mapping) if mapping.holds(item) => unsafe {
+                if item.kind.contains(MapType::TO) {
+                    mapping.send(memory, item)?;
+                }
+                if item.kind.contains(MapType::FROM) {
+                    mapping.fetch(memory, item)?;
+                }
+                Ok(())
             },
+            _ => item.require_optional(),
+        };
+        for clause in clauses.iter().filter(|clause| clause.is_mapped()) {
             // SAFETY: the caller's promise.
-            Some(mapping) if clause.kind.contains(MapType::FROM) => unsafe {
-                mapping.fetch(memory, clause)
-            },
-            Some(_) => Ok(()),
+            unsafe { strided::for_each_run(clause, |run| for_each_item(run, &mut copy))? };
         }
+        Ok(())
     }
 
     /// Maps host memory to device memory that belongs to someone else.
@@ -224,74 +310,92 @@ impl Maps {
 
     /// An item of no size is a pointer, which also matches between a mapping and its base.
     fn find(&mut self, begin: usize, size: usize) -> Option<&mut Mapping> {
-        let found = self.overlapping(begin, begin.saturating_add(size.max(1)));
-        let found = found.or_else(|| {
-            let (_, next) = (size == 0).then(|| self.table.range(begin..).next())??;
-            (next.base <= begin).then_some(next)
-        });
-        let key = found?.begin;
-        self.table.get_mut(&key)
+        let end = begin.saturating_add(size.max(1));
+        if size == 0 && self.overlapping(begin, end).is_none() {
+            let (_, next) = self.table.range_mut(begin..).next()?;
+            return (next.base <= begin).then_some(next);
+        }
+        let (_, last) = self.table.range_mut(..end).next_back()?;
+        (last.end > begin).then_some(last)
     }
 
-    /// Adds a reference, allocating at the first.
-    fn acquire(&mut self, memory: &mut Memory, clause: &Clause) -> Result<Option<&mut Mapping>> {
+    /// The item's mapping. It has none if it has no size, or is shared with the host.
+    fn find_or_allocate(
+        &mut self,
+        memory: &mut Memory,
+        item: &Clause,
+    ) -> Result<Option<&mut Mapping>> {
         let Clause {
             base,
             begin,
             size,
             kind,
-        } = *clause;
-        let key = match self.find(begin, size) {
-            Some(old) if !old.holds(clause) && !kind.contains(MapType::IMPLICIT) => bail!(
-                "{size} bytes at {begin:#x} overlap and extend the mapping of {:#x}..{:#x}",
-                old.begin,
-                old.end
-            ),
-            Some(old) => {
-                if let Some(counted) = &mut old.counted {
-                    counted.references += u64::from(clause.is_counted());
-                }
-                old.begin
-            }
-            None if size == 0 || kind.contains(MapType::PRESENT) => {
-                return clause.require_optional().map(|()| None);
-            }
-            None => {
-                let end = begin
-                    .checked_add(size)
-                    .context("an array section has a negative length")?;
-                // Members of a structure that is mapped in part must keep their alignment.
-                let padding = if kind.intersects(MapType::TO | MapType::FROM) {
-                    0
-                } else {
-                    begin % 16
-                };
-                let allocation = memory.allocate(size + padding, begin)?;
-                let counted = Some(Counted {
-                    references: 1,
-                    allocation,
-                    made_by: self.construct,
-                });
-                let (device, attached) = (allocation + padding as u64, BTreeMap::new());
-                self.table.insert(
-                    begin,
-                    Mapping {
-                        begin,
-                        end,
-                        base,
-                        device,
-                        counted,
-                        attached,
-                    },
-                );
-                begin
-            }
+            ..
+        } = *item;
+        let is_shared = libraries::share_memory() && !kind.contains(MapType::CLOSE);
+        if size == 0
+            || is_shared
+            || kind.contains(MapType::PRESENT)
+            || self.find(begin, size).is_some()
+        {
+            return match self.find(begin, size) {
+                Some(old) if !old.holds(item) && !kind.contains(MapType::IMPLICIT) => bail!(
+                    "{size} bytes at {begin:#x} overlap and extend the mapping of {:#x}..{:#x}",
+                    old.begin,
+                    old.end
+                ),
+                None => item.require_optional().map(|()| None),
+                old => Ok(old),
+            };
+        }
+        let end = begin.checked_add(size);
+        let end = end.context("an array section has a negative length")?;
+        // Members of a structure that is mapped in part must keep their alignment.
+        let is_structure = !kind.intersects(MapType::TO | MapType::FROM);
+        let padding = if is_structure { begin % 16 } else { 0 };
+        let allocation = memory.allocate(size + padding, begin)?;
+        let counted = Counted {
+            references: Count::default(),
+            holds: Count::default(),
+            allocation,
+            made_in: self.step,
         };
-        Ok(self.table.get_mut(&key))
+        Ok(Some(self.table.entry(begin).or_insert(Mapping {
+            begin,
+            end,
+            base,
+            device: allocation + padding as u64,
+            counted: Some(counted),
+            attached: BTreeMap::new(),
+        })))
     }
 }
 
 impl Mapping {
+    fn is_new(&self, step: u64) -> bool {
+        self.counted.as_ref().is_some_and(|c| c.made_in == step)
+    }
+
+    fn is_unused(&self) -> bool {
+        let counted = self.counted.as_ref();
+        counted.is_some_and(|c| c.references.value == 0 && c.holds.value == 0)
+    }
+
+    /// Points the device's copy of the pointer at `pointer` to `on_device`.
+    fn attach(
+        &mut self,
+        memory: &mut Memory,
+        pointer: usize,
+        on_host: usize,
+        on_device: u64,
+    ) -> Result<()> {
+        let attachment = Attachment { on_host, on_device };
+        if self.attached.insert(pointer, attachment) != Some(attachment) {
+            memory.write(self.translate(pointer), &on_device.to_ne_bytes())?;
+        }
+        Ok(())
+    }
+
     fn holds(&self, clause: &Clause) -> bool {
         let end = clause.begin.saturating_add(clause.size);
         clause.size == 0 || (self.begin <= clause.begin && end <= self.end)

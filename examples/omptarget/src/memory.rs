@@ -4,14 +4,16 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use hsa_runtime::{Buffer, Slice, SliceMut, Stream};
 
 use crate::ompt;
 
 pub struct Memory {
-    /// All of the device's work goes here, in order, so kernels may follow any pointer.
-    pub stream: Stream,
+    /// All of the device's copies go here, in order.
+    stream: Stream,
+    /// The stream has work that nobody has waited for.
+    pending: bool,
     buffers: Buffers,
 }
 
@@ -20,8 +22,37 @@ struct Buffers(BTreeMap<u64, Buffer<u8>>);
 
 impl Memory {
     pub fn new(stream: Stream) -> Self {
-        let buffers = Buffers::default();
-        Self { stream, buffers }
+        Self {
+            stream,
+            pending: false,
+            buffers: Buffers::default(),
+        }
+    }
+
+    pub fn stream(&self) -> &Stream {
+        &self.stream
+    }
+
+    /// Waits for the copies so far.
+    pub fn finish(&mut self) -> Result<()> {
+        if std::mem::take(&mut self.pending) {
+            self.stream.synchronize()?;
+        }
+        Ok(())
+    }
+
+    /// Makes `other` wait for the copies so far, whichever construct asked for them: a kernel may
+    /// follow any pointer.
+    pub fn precede(&self, other: &Stream) -> Result<()> {
+        if self.pending {
+            other.wait(&self.stream.record()?)?;
+        }
+        Ok(())
+    }
+
+    /// Fails unless the bytes are all in one allocation.
+    pub fn check(&self, address: u64, size: usize) -> Result<()> {
+        self.buffers.locate(address, size).map(drop)
     }
 
     /// `host` is the memory that it will mirror, or zero.
@@ -45,11 +76,12 @@ impl Memory {
     }
 
     pub fn write(&mut self, address: u64, bytes: &[u8]) -> Result<()> {
+        self.pending = true;
         self.stream
             .upload_into(bytes, self.buffers.slice_mut(address, bytes.len())?)?;
         // A tool expects records in order of time, and the next one may be timed by the host.
         if ompt::is_tracing(self.stream.device().index()) {
-            self.stream.synchronize()?;
+            self.finish()?;
         }
         Ok(())
     }
@@ -61,12 +93,14 @@ impl Memory {
     }
 
     pub fn fill(&mut self, address: u64, size: usize, value: u8) -> Result<()> {
+        self.pending = true;
         Ok(self
             .stream
             .fill(self.buffers.slice_mut(address, size)?, value)?)
     }
 
     pub fn copy_from_peer(&mut self, to: u64, peer: &Self, from: u64, size: usize) -> Result<()> {
+        self.pending = true;
         let (from, to) = (
             peer.buffers.slice(from, size)?,
             self.buffers.slice_mut(to, size)?,
@@ -74,11 +108,17 @@ impl Memory {
         Ok(self.stream.copy(from, to)?)
     }
 
+    /// Like `memmove`.
     pub fn copy_within(&mut self, to: u64, from: u64, size: usize) -> Result<()> {
-        ensure!(
-            to.abs_diff(from) >= size as u64,
-            "the source and the destination overlap"
-        );
+        self.pending = true;
+        if to.abs_diff(from) < size as u64 {
+            let mut spare = self.stream.alloc(size)?;
+            self.stream
+                .copy(self.buffers.slice(from, size)?, &mut spare)?;
+            return Ok(self
+                .stream
+                .copy(&spare, self.buffers.slice_mut(to, size)?)?);
+        }
         let (to_key, to) = self.buffers.locate(to, size)?;
         let (from_key, from) = self.buffers.locate(from, size)?;
         let mut buffer = self.buffers.0.remove(&to_key).context("it is gone")?;

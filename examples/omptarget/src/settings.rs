@@ -8,6 +8,7 @@ pub struct Settings {
     pub max_threads: u32,
     pub stack_bytes: usize,
     pub heap_bytes: usize,
+    pub dynamic_lds: u32,
 }
 
 pub fn get() -> Result<&'static Settings> {
@@ -19,6 +20,7 @@ pub fn get() -> Result<&'static Settings> {
             max_threads: limit("OMP_TEAMS_THREAD_LIMIT")?.unwrap_or(u32::MAX),
             stack_bytes: number("LIBOMPTARGET_STACK_SIZE")?.unwrap_or(16 << 10),
             heap_bytes: number("LIBOMPTARGET_HEAP_SIZE")?.unwrap_or(512 << 20),
+            dynamic_lds: number("LIBOMPTARGET_SHARED_MEMORY_SIZE")?.unwrap_or(0),
         })
     })
 }

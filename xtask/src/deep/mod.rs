@@ -22,6 +22,11 @@ struct Step {
 
 const STEPS: &[Step] = &[
     Step {
+        name: "clangs",
+        about: "Run OpenMP programs built by clang 21, and refuse those of 23",
+        run: crate::test_omptarget::other_releases,
+    },
+    Step {
         name: "fuzz",
         about: "Fuzz hsa-object for 20 minutes a target",
         run: fuzz::run,

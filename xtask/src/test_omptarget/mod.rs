@@ -10,11 +10,11 @@ use anyhow::{Context, Result, ensure};
 use xshell::{Cmd, Shell, cmd};
 
 use crate::packages::{self, Rocr};
-use crate::with_omptarget::{compile, compile_with, llvm_folder, our_folder};
-use crate::with_rocr::Environment;
+use crate::with_omptarget::{Clang, compile, llvm_folder, our_folder};
+use crate::with_rocr::{Environment, prepend};
 
 /// Each program, and its flags for clang.
-const COMPARED: [(&str, &[&str]); 9] = [
+const COMPARED: [(&str, &[&str]); 10] = [
     ("veccopy.c", &[]),
     ("reductions.c", &[]),
     ("maps.c", &[]),
@@ -24,14 +24,27 @@ const COMPARED: [(&str, &[&str]); 9] = [
     ("solver.c", &["-lm"]),
     ("classes.cpp", &["--driver-mode=g++"]),
     ("plugin.c", &[]),
+    ("extensions.c", &[]),
+];
+
+/// The programs that LLVM 19's library cannot run or gets wrong, and what each must print.
+const OURS_ALONE: [(&str, &str); 7] = [
+    ("mappers.c", "a[1] = 7"),
+    ("strided.c", "= 1123"),
+    ("tracing.c", "buffers_out = 0"),
+    ("deferred.c", "wrong = 0"),
+    ("interop.c", "omp_interop_none = 1"),
+    ("libc.c", "served\n"),
+    ("no_image.c", "back = 6"),
 ];
 
 /// The arguments of `refused.c`, and what each message must say.
-const REFUSED: [(&str, &str); 11] = [
-    ("mapper", "declare mapper is not supported"),
-    ("columns", "section with gaps is not supported"),
-    ("hold", "ompx_hold is not supported"),
-    ("pinned", "llvm_omp_target_alloc_host: it is not supported"),
+const REFUSED: [(&str, &str); 9] = [
+    ("old", "clang 18 and older"),
+    (
+        "unsupported",
+        "__tgt_print_device_info: it is not supported",
+    ),
     ("absent", "present modifier"),
     ("overlap", "overlap and extend"),
     ("huge", "cannot allocate 4398046511104 bytes"),
@@ -52,18 +65,38 @@ struct Rig {
     ours: Variables,
     /// Ours again, with no ROCr.
     embedded: Variables,
+    folder: PathBuf,
 }
 
 pub fn run() -> Result<()> {
     let rig = Rig::new()?;
     rig.compare_results()?;
     rig.compare_events()?;
-    rig.check_tracing()?;
-    rig.check_refusals()
+    rig.check_ours_alone()?;
+    rig.check_refusals()?;
+    rig.check_release(22)
+}
+
+/// The compilers that CI leaves out.
+pub fn other_releases() -> Result<()> {
+    let rig = Rig::new()?;
+    rig.check_release(21)?;
+    let (clang, program) = (Clang::later(23)?, &rig.out.join("no_image-23"));
+    clang.compile(&[], &[source("no_image.c")], program)?;
+    refusal(
+        rig.command(program, &rig.embedded_for(&clang)?),
+        "built by clang 23",
+    )
+    .map(drop)
 }
 
 fn source(name: &str) -> PathBuf {
     crate::root().join("examples/omptarget/programs").join(name)
+}
+
+fn build_plugin(clang: &Clang, out: &Path) -> Result<()> {
+    let flags = ["-DLIBRARY", "-shared", "-fPIC"];
+    clang.compile(&flags, &[source("plugin.c")], &out.join("plugin.so"))
 }
 
 impl Rig {
@@ -85,9 +118,10 @@ impl Rig {
             llvm: on_rocr(llvm_folder()?)?,
             ours: on_rocr(folder.clone())?,
             embedded: vec![
-                ("LD_LIBRARY_PATH", folder.into()),
+                ("LD_LIBRARY_PATH", folder.clone().into()),
                 ("HSA_RS_BACKEND", "sim".into()),
             ],
+            folder,
             sh,
             out,
             tool,
@@ -100,11 +134,11 @@ impl Rig {
     }
 
     fn compare_results(&self) -> Result<()> {
-        let library = ["-DLIBRARY", "-shared", "-fPIC"];
-        compile_with(&library, &[source("plugin.c")], &self.out.join("plugin.so"))?;
+        let clang = Clang::system()?;
+        build_plugin(&clang, &self.out)?;
         for (name, flags) in COMPARED {
             let program = &self.out.join(name).with_extension("");
-            compile_with(flags, &[source(name)], program)?;
+            clang.compile(flags, &[source(name)], program)?;
             let expected = self.command(program, &self.llvm).read()?;
             for (variables, on) in [
                 (&self.ours, "ROCr"),
@@ -145,13 +179,40 @@ impl Rig {
         Ok(())
     }
 
-    fn check_tracing(&self) -> Result<()> {
-        let program = &self.out.join("tracing");
-        compile(&[source("tracing.c")], program)?;
-        for variables in [&self.ours, &self.embedded] {
-            self.command(program, variables).read()?;
+    fn check_ours_alone(&self) -> Result<()> {
+        for (name, expected) in OURS_ALONE {
+            let program = &self.out.join(name).with_extension("");
+            compile(&[source(name)], program)?;
+            for variables in [&self.ours, &self.embedded] {
+                let found = self.command(program, variables).read()?;
+                ensure!(found.contains(expected), "{name} printed\n{found}");
+            }
+            eprintln!("{name}: passes");
         }
-        eprintln!("tracing.c: starts, pauses, flushes and stops");
+        Ok(())
+    }
+
+    fn embedded_for(&self, clang: &Clang) -> Result<Variables> {
+        let folders = [&self.folder].into_iter().chain(&clang.libraries).cloned();
+        let libraries = prepend("LD_LIBRARY_PATH", folders)?;
+        Ok(vec![libraries, ("HSA_RS_BACKEND", "sim".into())])
+    }
+
+    /// The programs pass their own checks when a later clang builds them.
+    fn check_release(&self, release: u32) -> Result<()> {
+        let clang = Clang::later(release)?;
+        let out = self.sh.create_dir(self.out.join(release.to_string()))?;
+        let variables = self.embedded_for(&clang)?;
+        build_plugin(&clang, &out)?;
+        let (flags, missing) = (["-c", "-Qunused-arguments"], out.join("parallel_60.o"));
+        clang.compile(&flags, &[source("parallel_60.c")], &missing)?;
+        let ours_alone = OURS_ALONE.map(|(name, _)| (name, &[][..]));
+        for (name, flags) in COMPARED.into_iter().chain(ours_alone) {
+            let program = &out.join(name).with_extension("");
+            clang.compile(flags, &[source(name), missing.clone()], program)?;
+            self.command(program, &variables).read()?;
+        }
+        eprintln!("clang {release}: every program passes");
         Ok(())
     }
 
@@ -164,8 +225,11 @@ impl Rig {
             let printed = refusal(command.env("TOOL_EMI", "1"), message).context(case)?;
             events::check_pairs(&printed).with_context(|| format!("{case}:\n{printed}"))?;
         }
-        compile_with(&["-DSHARED_MEMORY"], &[source("refused.c")], program)?;
-        refusal(self.command(program, &self.ours), "unified_shared_memory")?;
+        Clang::system()?.compile(&["-DSHARED_MEMORY"], &[source("refused.c")], program)?;
+        refusal(
+            self.command(program, &self.ours).arg("absent"),
+            "set HSA_XNACK=1",
+        )?;
         eprintln!("refused.c: each by name");
         Ok(())
     }

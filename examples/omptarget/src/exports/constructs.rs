@@ -5,10 +5,29 @@ use std::ffi::{c_int, c_void};
 use anyhow::{Result, ensure};
 
 use super::or_exit;
-use crate::abi::{ClauseArrays, Descriptor, KernelArgs, MapType};
-use crate::device::{self, Gpu};
+use crate::abi::{Descriptor, KernelArgs};
+use crate::clause::{Clause, ClauseArrays, MapType, Mapper};
+use crate::device::{self, Gpu, Locked};
 use crate::ompt::{self, Kind};
 use crate::{libraries, target};
+
+/// For a program that has no offload code of its own, and only calls routines.
+#[unsafe(no_mangle)]
+extern "C" fn __tgt_rtl_init() {
+    // A tool expects every device before `main`, as LLVM's library has it.
+    if ompt::connect() {
+        __tgt_init_all_rtls();
+    }
+}
+
+/// Nothing is torn down, so the library can be used again.
+#[unsafe(no_mangle)]
+extern "C" fn __tgt_rtl_deinit() {}
+
+#[unsafe(no_mangle)]
+extern "C" fn __tgt_init_all_rtls() {
+    or_exit("open the devices", device::announce_all());
+}
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn __tgt_register_lib(descriptor: &Descriptor) {
@@ -16,10 +35,7 @@ unsafe extern "C" fn __tgt_register_lib(descriptor: &Descriptor) {
     or_exit("register offload code", unsafe {
         libraries::register(descriptor)
     });
-    // A tool expects every device before `main`, as LLVM's library has it.
-    if ompt::connect() {
-        or_exit("open the devices", device::announce_all());
-    }
+    __tgt_rtl_init();
 }
 
 #[unsafe(no_mangle)]
@@ -41,12 +57,17 @@ unsafe extern "C" fn __tgt_target_kernel(
     let teams = if teams == -1 { 1 } else { args.teams[0] };
     let caller = ompt::caller();
     let run = || {
-        ensure!(args.version == 3, "the program was not built by clang 19");
+        let version = args.version;
+        ensure!(
+            version == 3,
+            "its arguments have version {version}: {}",
+            libraries::SUPPORTED
+        );
         let Some(mut gpu) = device::lock_for_construct(device)? else {
             return Ok(-1);
         };
         let kernel = gpu.kernel(region)?;
-        gpu.construct(Kind::Target, teams, caller, |gpu| {
+        device::construct(&mut gpu, Kind::Target, teams, caller, |gpu| {
             // SAFETY: clang built the arguments for this kernel, from the program's clauses.
             unsafe { target::run(gpu, &kernel, teams, args) }
         })?;
@@ -55,24 +76,40 @@ unsafe extern "C" fn __tgt_target_kernel(
     or_exit(Kind::Target.name(), run())
 }
 
+#[unsafe(no_mangle)]
+extern "C" fn __tgt_mapper_num_components(components: &Vec<Clause>) -> usize {
+    components.len()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn __tgt_push_mapper_component(
+    components: &mut Vec<Clause>,
+    base: usize,
+    begin: usize,
+    size: usize,
+    kind: u64,
+    _name: *const c_void,
+) {
+    components.push(Clause::new(base, begin, size, kind));
+}
+
 /// # Safety
 /// The arrays are clang's, and describe live host memory.
 unsafe fn move_data(gpu: &mut Gpu, kind: Kind, count: usize, arrays: &ClauseArrays) -> Result<()> {
     let Gpu { maps, memory, .. } = gpu;
     // SAFETY: the caller's promise, for every call here. `bases` is an array of the caller's.
     unsafe {
-        let clauses = arrays.read(count)?;
-        if kind == Kind::ExitData {
-            return maps.exit(memory, &clauses);
-        }
-        for (i, clause) in clauses.iter().enumerate().filter(|(_, c)| c.is_mapped()) {
-            if kind == Kind::Update {
-                maps.update(memory, clause)?;
-                continue;
-            }
-            let base = maps.enter(memory, clause)?;
-            if clause.kind.contains(MapType::RETURN_BASE) {
-                *arrays.bases.add(i) = base as usize;
+        let mut clauses = arrays.read(count);
+        match kind {
+            Kind::ExitData => maps.exit(memory, &clauses)?,
+            Kind::Update => maps.update(memory, &clauses)?,
+            _ => {
+                maps.enter(memory, &mut clauses)?;
+                for (i, clause) in clauses.iter().enumerate() {
+                    if clause.kind.contains(MapType::RETURN_BASE) {
+                        *arrays.bases.add(i) = maps.device_base(clause) as usize;
+                    }
+                }
             }
         }
     }
@@ -93,14 +130,14 @@ macro_rules! data_constructs {
             sizes: *const usize,
             types: *const u64,
             names: *const c_void,
-            mappers: *const usize,
+            mappers: *const Option<Mapper>,
         ) {
             let arrays = ClauseArrays { bases, begins, sizes, types, names, mappers };
             let (kind, caller) = (Kind::$kind, ompt::caller());
             // SAFETY: clang built the arrays from the program's clauses.
-            let body = |gpu: &mut Gpu| unsafe { move_data(gpu, kind, count as usize, &arrays) };
+            let body = |gpu: &mut Locked| unsafe { move_data(gpu, kind, count as usize, &arrays) };
             let outcome = device::lock_for_construct(device).and_then(|gpu| match gpu {
-                Some(mut gpu) => gpu.construct(kind, 0, caller, body),
+                Some(mut gpu) => device::construct(&mut gpu, kind, 0, caller, body),
                 None => Ok(()),
             });
             or_exit(kind.name(), outcome);

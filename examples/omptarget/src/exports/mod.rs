@@ -1,6 +1,8 @@
 //! The C functions that programs call.
 
+mod allocators;
 mod constructs;
+mod interop;
 mod refused;
 mod routines;
 
@@ -8,6 +10,11 @@ use std::io::Write;
 
 fn report(what: &str, error: &anyhow::Error) {
     let _ = writeln!(std::io::stderr(), "omptarget: {what}: {error:#}");
+}
+
+/// Routines can fail without ending the program.
+fn checked<T>(routine: &str, result: anyhow::Result<T>) -> Option<T> {
+    result.map_err(|error| report(routine, &error)).ok()
 }
 
 /// A directive has no way to return an error, and OpenMP prescribes that the program ends. Exit

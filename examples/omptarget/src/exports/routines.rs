@@ -1,13 +1,16 @@
 //! The device queries and memory routines of `omp.h`. A device address is a `u64` here.
 
-use std::ffi::c_int;
+use std::ffi::{CStr, CString, c_char, c_int};
 use std::{ptr, slice};
 
 use anyhow::{Context, Result, ensure};
+use hsa_runtime::Device;
+use once_cell::sync::OnceCell;
 
-use super::{or_exit, report};
+use super::{allocators, checked, or_exit};
 use crate::abi::{self, Dependence};
 use crate::device::{self, Gpu};
+use crate::libraries;
 use crate::ompt::{self, Kind};
 
 /// The host's device number is the number of devices.
@@ -26,21 +29,54 @@ extern "C" fn omp_get_device_num() -> c_int {
     omp_get_num_devices()
 }
 
+/// Since OpenMP 5.2 the host also has the number -1.
+pub fn number(device: c_int) -> c_int {
+    if device == -1 {
+        omp_get_initial_device()
+    } else {
+        device
+    }
+}
+
+/// By device number.
+fn uids() -> &'static [CString] {
+    static UIDS: OnceCell<Vec<CString>> = OnceCell::new();
+    let uids = UIDS.get_or_try_init(|| {
+        let uid = |index| Ok(CString::new(Device::open(index)?.agent().uuid()?)?);
+        let host = Ok(c"HOST".into());
+        (0..device::count()?)
+            .map(uid)
+            .chain([host])
+            .collect::<Result<_>>()
+    });
+    or_exit("name the devices", uids).as_slice()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn omp_get_uid_from_device(device: c_int) -> *const c_char {
+    let uid = uids().get(number(device) as usize);
+    uid.map_or(ptr::null(), |uid| uid.as_ptr())
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn omp_get_device_from_uid(uid: *const c_char) -> c_int {
+    const INVALID_DEVICE: c_int = -2;
+    // SAFETY: the program gave a C string.
+    let uid = (!uid.is_null()).then(|| unsafe { CStr::from_ptr(uid) });
+    let found = uids().iter().position(|ours| Some(&**ours) == uid);
+    found.map_or(INVALID_DEVICE, |index| index as c_int)
+}
+
 /// Runs `body` on a device. `None`, and `body` is not run, if the number is the host's.
-fn on<T>(
+pub fn on<T>(
     device: c_int,
     caller: usize,
     body: impl FnOnce(&mut Gpu) -> Result<T>,
 ) -> Result<Option<T>> {
-    let Some(mut gpu) = device::lock(device.into())? else {
+    let Some(mut gpu) = device::lock(number(device).into())? else {
         return Ok(None);
     };
-    gpu.construct(Kind::Routine, 0, caller, body).map(Some)
-}
-
-/// Routines can fail without ending the program.
-fn checked<T>(routine: &str, result: Result<T>) -> Option<T> {
-    result.map_err(|error| report(routine, &error)).ok()
+    device::construct(&mut gpu, Kind::Routine, 0, caller, |gpu| body(gpu)).map(Some)
 }
 
 fn status<T>(routine: &str, result: Result<T>) -> c_int {
@@ -48,29 +84,12 @@ fn status<T>(routine: &str, result: Result<T>) -> c_int {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn omp_target_alloc(size: usize, device: c_int) -> u64 {
-    if size == 0 {
-        return 0;
-    }
-    let result = on(device, ompt::caller(), |gpu| gpu.memory.allocate(size, 0));
-    // SAFETY: malloc has no preconditions.
-    let on_host = || unsafe { libc::malloc(size) } as u64;
-    checked("omp_target_alloc", result).map_or(0, |address| address.unwrap_or_else(on_host))
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn omp_target_free(address: u64, device: c_int) {
-    let free = |gpu: &mut Gpu| gpu.memory.free(address);
-    if address != 0 && or_exit("omp_target_free", on(device, ompt::caller(), free)).is_none() {
-        // SAFETY: the program has it from `omp_target_alloc` for the host.
-        unsafe { libc::free(address as *mut _) };
-    }
-}
-
-#[unsafe(no_mangle)]
 extern "C" fn omp_get_mapped_ptr(host: usize, device: c_int) -> u64 {
-    let found = device::lock(device.into()).map(|gpu| match gpu {
-        Some(gpu) => gpu.maps.lookup(host).unwrap_or(0),
+    let found = device::lock(number(device).into()).map(|gpu| match gpu {
+        Some(gpu) => {
+            let shared = libraries::share_memory().then_some(host as u64);
+            gpu.maps.lookup(host).or(shared).unwrap_or(0)
+        }
         None => host as u64,
     });
     checked("look up a mapping", found).unwrap_or(0)
@@ -78,7 +97,37 @@ extern "C" fn omp_get_mapped_ptr(host: usize, device: c_int) -> u64 {
 
 #[unsafe(no_mangle)]
 extern "C" fn omp_target_is_present(host: usize, device: c_int) -> c_int {
-    (omp_get_mapped_ptr(host, device) != 0).into()
+    // As in LLVM's library, memory that is merely shared does not count as present.
+    let found = device::lock(number(device).into())
+        .map(|gpu| host != 0 && gpu.is_none_or(|gpu| gpu.maps.lookup(host).is_some()));
+    checked("omp_target_is_present", found)
+        .unwrap_or(false)
+        .into()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn omp_target_is_accessible(address: u64, size: usize, device: c_int) -> c_int {
+    let found = device::lock(number(device).into()).and_then(|gpu| match gpu {
+        _ if address == 0 => Ok(false),
+        Some(gpu) => Ok(gpu.memory.check(address, size).is_ok()
+            || allocators::holds(address, size)
+            || device::reaches_host_memory(&gpu.device)?),
+        None => Ok(true),
+    });
+    checked("omp_target_is_accessible", found)
+        .unwrap_or(false)
+        .into()
+}
+
+/// The number of the device whose memory is at an address that the program ascribes to `device`.
+/// That is the host for pinned memory, and for any of its memory that is shared.
+fn owner(address: u64, size: usize, device: c_int) -> Result<c_int> {
+    let is_shared = || {
+        let gpu = device::lock(number(device).into())?;
+        anyhow::Ok(gpu.is_some_and(|gpu| gpu.memory.check(address, 1).is_err()))
+    };
+    let on_host = allocators::holds(address, size) || libraries::share_memory() && is_shared()?;
+    Ok(number(if on_host { -1 } else { device }))
 }
 
 #[unsafe(no_mangle)]
@@ -127,7 +176,9 @@ unsafe extern "C" fn omp_target_memset(
     device: c_int,
 ) -> u64 {
     let fill = |gpu: &mut Gpu| gpu.memory.fill(address, size, value as u8);
-    if address != 0 && or_exit("omp_target_memset", on(device, ompt::caller(), fill)).is_none() {
+    let caller = ompt::caller();
+    let on_device = || on(owner(address, size, device)?, caller, fill);
+    if address != 0 && or_exit("omp_target_memset", on_device()).is_none() {
         // SAFETY: the program gave `size` bytes of host memory.
         unsafe { ptr::write_bytes(address as *mut u8, value as u8, size) };
     }
@@ -146,6 +197,7 @@ unsafe fn copy(
     caller: usize,
 ) -> Result<()> {
     ensure!(to != 0 && from != 0, "a pointer is null");
+    let (to_device, from_device) = (owner(to, size, to_device)?, owner(from, size, from_device)?);
     let host = omp_get_initial_device();
     // SAFETY: the caller's promise. Device addresses are checked by `Memory`.
     unsafe {
@@ -161,7 +213,12 @@ unsafe fn copy(
             }
             _ if to_device == from_device => {
                 on(to_device, caller, |gpu| {
-                    gpu.memory.copy_within(to, from, size)
+                    if to != from {
+                        return gpu.memory.copy_within(to, from, size);
+                    }
+                    gpu.memory.check(to, size)?;
+                    ompt::copy_onto_itself(to, to_device, size, caller);
+                    Ok(())
                 })?;
             }
             _ => {
@@ -172,7 +229,7 @@ unsafe fn copy(
                     std::mem::swap(&mut first, &mut second);
                 }
                 let (mut gpu, peer) = first.zip(second).context("a device is the host")?;
-                gpu.construct(Kind::Routine, 0, caller, |gpu| {
+                device::construct(&mut gpu, Kind::Routine, 0, caller, |gpu| {
                     gpu.memory.copy_from_peer(to, &peer.memory, from, size)
                 })?;
             }
@@ -261,9 +318,7 @@ macro_rules! asynchronous {
             // SAFETY: the program gave `count` depend objects, and what the routine needs.
             unsafe {
                 let mut list: Vec<_> = (0..count as isize).map(|i| **objects.offset(i)).collect();
-                let (nowhere, none) = (ptr::null(), ptr::null_mut());
-                let thread = abi::__kmpc_global_thread_num(nowhere);
-                abi::__kmpc_omp_wait_deps(nowhere, thread, count, list.as_mut_ptr(), 0, none);
+                abi::wait_for(&mut list);
                 $routine($($arg),*)
             }
         }

@@ -48,6 +48,8 @@ impl Tool for Ompt {
     }
 
     fn device_finalize(&self, device: &ToolDevice) {
+        // Every trace is complete before the tool hears that the first device has gone.
+        trace::hand_over_all();
         tell!(13, device.index() as c_int => c_int);
     }
 
@@ -71,12 +73,12 @@ impl Tool for Ompt {
         report(call, END);
     }
 
-    fn request_buffer(&self, device: usize) -> Option<Vec<Record>> {
-        trace::request(device)
+    fn request_buffer(&self, _device: usize) -> Option<Vec<Record>> {
+        Some(Vec::with_capacity(1))
     }
 
     fn complete_buffer(&self, device: usize, records: Vec<Record>) {
-        trace::complete(device, &records);
+        trace::append(device, &records);
     }
 }
 
@@ -159,8 +161,18 @@ pub fn association(
 ) {
     let from = (host as u64, device_number(None));
     let transfer = Transfer::between(if made { 5 } else { 6 }, from, (address, device), bytes);
+    report_without_work(&transfer, caller);
+}
+
+/// Reports a copy whose source is its destination.
+pub fn copy_onto_itself(address: u64, device: c_int, bytes: usize, caller: usize) {
+    let place = (address, device);
+    report_without_work(&Transfer::between(3, place, place, bytes), caller);
+}
+
+fn report_without_work(transfer: &Transfer, caller: usize) {
     let mut id = 0;
     for endpoint in [BEGIN, END] {
-        data_op(&transfer, endpoint, None, &mut id, caller);
+        data_op(transfer, endpoint, None, &mut id, caller);
     }
 }

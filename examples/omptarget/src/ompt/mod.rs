@@ -16,7 +16,7 @@ use hsa_runtime::Device;
 use hsa_runtime::tool::{self, Activity, Call, Region, RegionGuard};
 use parking_lot::Mutex;
 
-pub use callbacks::{allocating_for, association};
+pub use callbacks::{allocating_for, association, copy_onto_itself};
 pub use terms::set_device_count;
 pub use trace::is_tracing;
 

@@ -1,5 +1,8 @@
-//! OMPT's device tracing interface. Each buffer of the C tool has a twin in `hsa-runtime` with
-//! room for as many records, and is written when the twin is complete.
+//! OMPT's device tracing interface, as AMD's runtime has it.
+//!
+//! `hsa-runtime` delivers records one at a time. The tool is asked for a buffer only when there is
+//! a record that it wants, and gets the buffer back twice: with its records, to read, and then
+//! empty, to free.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::atomic::Ordering::Relaxed;
@@ -7,7 +10,7 @@ use std::time::Duration;
 
 use hsa_runtime::Device;
 use hsa_runtime::tool::{self, Activity, Record, RecordKind, ToolDevice};
-use parking_lot::{Mutex, RwLock};
+use parking_lot::{Mutex, MutexGuard, RwLock};
 
 use super::terms::{BEGIN, DATA_OP, EMI, END, SUBMIT, TARGET, Transfer, device_number};
 use super::{ENABLED, Kind, construct_of};
@@ -26,13 +29,75 @@ struct Tracer {
     state: Mutex<State>,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 struct State {
     /// A bit for each event that the tool wants.
     events: u64,
     callbacks: Option<(Request, Complete)>,
-    /// The address of the C buffer whose twin is being filled, and the records that it can hold.
-    buffer: (usize, usize),
+    /// It has at least one record, and room for another.
+    buffer: Option<ToolBuffer>,
+}
+
+struct ToolBuffer {
+    address: usize,
+    size: usize,
+    used: usize,
+    complete: Complete,
+}
+
+impl ToolBuffer {
+    fn hand_over(self, device: usize) {
+        if self.used > 0 {
+            // A cursor is a record's address.
+            (self.complete)(device as c_int, self.address, self.used, self.address, 0);
+        }
+        (self.complete)(device as c_int, self.address, 0, 0, 1);
+    }
+}
+
+impl Tracer {
+    /// No lock is held in a callback, from which the tool may call any function here. Only one
+    /// thread at a time delivers a device's records.
+    fn append(&self, record: OmptRecord) {
+        let index = self.device.index();
+        let mut state = self.state.lock();
+        let Some((request, complete)) = state.callbacks else {
+            return;
+        };
+        let mut buffer = state.buffer.take().unwrap_or_else(|| {
+            let (mut address, mut size) = (0, 0);
+            MutexGuard::unlocked(&mut state, || {
+                request(index as c_int, &mut address, &mut size)
+            });
+            ToolBuffer {
+                address,
+                size,
+                used: 0,
+                complete,
+            }
+        });
+        if buffer.address == 0 {
+            return;
+        }
+        if buffer.size >= RECORD {
+            // SAFETY: the tool's buffer has room for another record.
+            unsafe { ((buffer.address + buffer.used) as *mut OmptRecord).write_unaligned(record) };
+            buffer.used += RECORD;
+        }
+        if buffer.size - buffer.used >= RECORD {
+            state.buffer = Some(buffer);
+        } else {
+            drop(state);
+            buffer.hand_over(index);
+        }
+    }
+
+    fn hand_over(&self) {
+        let buffer = self.state.lock().buffer.take();
+        if let Some(buffer) = buffer.filter(|_| ENABLED.load(Relaxed)) {
+            buffer.hand_over(self.device.index());
+        }
+    }
 }
 
 static TRACERS: RwLock<Vec<&'static Tracer>> = RwLock::new(Vec::new());
@@ -56,39 +121,21 @@ pub fn is_tracing(index: usize) -> bool {
     ENABLED.load(Relaxed) && tracer(index).is_some_and(|tracer| tracer.device.is_tracing())
 }
 
-pub fn request(index: usize) -> Option<Vec<Record>> {
-    let tracer = tracer(index).filter(|_| ENABLED.load(Relaxed))?;
-    let (request, complete) = tracer.state.lock().callbacks?;
-    let (mut buffer, mut bytes) = (0, 0);
-    request(index as c_int, &mut buffer, &mut bytes);
-    if buffer != 0 && bytes < RECORD {
-        complete(index as c_int, buffer, 0, 0, 1);
-    }
-    tracer.state.lock().buffer = (buffer, bytes / RECORD);
-    (buffer != 0).then(|| Vec::with_capacity(bytes / RECORD))
-}
-
-pub fn complete(index: usize, records: &[Record]) {
+pub fn append(index: usize, records: &[Record]) {
     let Some(tracer) = tracer(index).filter(|_| ENABLED.load(Relaxed)) else {
         return;
     };
-    let State {
-        events,
-        callbacks,
-        buffer: (buffer, room),
-    } = *tracer.state.lock();
-    let mut bytes = 0;
-    let wanted = records.iter().filter_map(|r| translate(r, events));
-    for record in wanted.take(room) {
-        // SAFETY: the tool's buffer has room for so many.
-        unsafe { ((buffer + bytes) as *mut OmptRecord).write_unaligned(record) };
-        bytes += RECORD;
+    for record in records {
+        let events = tracer.state.lock().events;
+        if let Some(translated) = translate(record, events) {
+            tracer.append(translated);
+        }
     }
-    if let Some((_, complete)) = callbacks {
-        // A cursor is a record's address. Some tools read the first one without looking at `bytes`.
-        let first = if bytes == 0 { 0 } else { buffer };
-        complete(index as c_int, buffer, bytes, first, 1);
-    }
+}
+
+pub fn hand_over_all() {
+    let tracers = TRACERS.read().clone();
+    tracers.into_iter().for_each(Tracer::hand_over);
 }
 
 /// `ompt_record_ompt_t`.
@@ -198,10 +245,10 @@ fn translate(record: &Record, events: u64) -> Option<OmptRecord> {
         }
         _ => return None,
     };
-    Some(OmptRecord {
-        event: [event, event + EMI]
-            .into_iter()
-            .find(|event| events >> event & 1 == 1)?,
+    // A record has the plain event's type even where the tool asked for the EMI form.
+    let wanted = events & (1 << event | 1 << (event + EMI)) != 0;
+    wanted.then(|| OmptRecord {
+        event,
         time: record.times().start.as_nanos() as u64,
         thread: call.thread().into(),
         target,
@@ -283,11 +330,19 @@ extern "C" fn pause(handle: Option<&'static Tracer>, begin_pause: c_int) -> c_in
 }
 
 extern "C" fn flush(handle: Option<&'static Tracer>) -> c_int {
-    each(handle, |tracer| tracer.device.flush_trace(FLUSH_LIMIT))
+    each(handle, |tracer| {
+        let complete = tracer.device.flush_trace(FLUSH_LIMIT);
+        tracer.hand_over();
+        complete
+    })
 }
 
 extern "C" fn stop(handle: Option<&'static Tracer>) -> c_int {
-    each(handle, |tracer| tracer.device.stop_trace(FLUSH_LIMIT))
+    each(handle, |tracer| {
+        let complete = tracer.device.stop_trace(FLUSH_LIMIT);
+        tracer.hand_over();
+        complete
+    })
 }
 
 extern "C" fn advance(
