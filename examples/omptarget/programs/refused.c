@@ -4,10 +4,6 @@
 
 void __tgt_register_requires(long flags), __tgt_print_device_info(long device);
 
-#ifdef SHARED_MEMORY
-#pragma omp requires unified_shared_memory
-#endif
-
 static void fault(void) {
   int *wild = (int *)0x1234000;
 #pragma omp target is_device_ptr(wild)

@@ -7,7 +7,19 @@ use smallvec::SmallVec;
 
 /// The function that clang makes of `declare mapper`. It takes a list, an item's base, begin, size,
 /// type and name, and calls `__tgt_push_mapper_component` for each component.
-pub type Mapper = unsafe extern "C" fn(&mut Vec<Clause>, usize, usize, usize, u64, *const c_void);
+pub type Mapper = unsafe extern "C" fn(&mut Components, usize, usize, usize, u64, *const c_void);
+
+/// What a mapper has named so far. Like the `std::vector` of LLVM's library, it starts as zeros.
+#[derive(Default)]
+#[repr(transparent)]
+#[allow(clippy::box_collection, reason = "it must be a null pointer at first")]
+pub struct Components(Option<Box<Vec<Clause>>>);
+
+impl Components {
+    pub fn list(&mut self) -> &mut Vec<Clause> {
+        self.0.get_or_insert_default()
+    }
+}
 
 /// A construct's clauses, as the parallel arrays that clang passes.
 #[repr(C)]
@@ -116,7 +128,7 @@ pub unsafe fn for_each_item(
         kind,
         ..
     } = *clause;
-    let mut components = Vec::new();
+    let mut components = Components::default();
     // SAFETY: the caller's promise. The mapper hands the list back to us, and only passes on the name.
     unsafe {
         mapper(
@@ -131,7 +143,7 @@ pub unsafe fn for_each_item(
     // The clause's modifiers hold for every component (OpenMP 5.2, 5.8.3), but clang's mappers
     // pass on only the direction.
     let modifiers = kind & (MapType::ALWAYS | MapType::DELETE | MapType::CLOSE | MapType::HOLD);
-    components.iter_mut().try_for_each(|component| {
+    components.list().iter_mut().try_for_each(|component| {
         component.kind |= modifiers;
         visit(component)
     })

@@ -120,8 +120,7 @@ pub fn construct<T>(
 
 /// Whether kernels can reach all of the host's memory, which takes recoverable page faults.
 pub fn reaches_host_memory(device: &Device) -> Result<bool> {
-    let isas = device.agent().isas()?;
-    Ok(isas.iter().any(|isa| isa.target().xnack() == Some(true)))
+    Ok(device.agent().runtime().gpus_reach_all_memory()?)
 }
 
 impl Gpu {

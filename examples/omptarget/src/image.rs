@@ -51,7 +51,7 @@ impl Loaded {
         }
         for symbol in library.symbols.iter().filter(|symbol| symbol.is_variable()) {
             if maps.lookup(symbol.host).is_none() {
-                let address = memory.adopt(module.global(&symbol.name)?);
+                let address = memory.adopt(module.global(&symbol.name)?)?;
                 maps.associate(symbol.host, symbol.size, address)?;
                 mapped.push(symbol.host);
                 variables.push(address);

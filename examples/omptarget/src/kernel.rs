@@ -1,7 +1,7 @@
 //! A target region's kernel, and how many teams and threads run it.
 
 use anyhow::Result;
-use hsa_runtime::{Arguments, Grid, Groups, Kernel, Module, Stream, Untyped};
+use hsa_runtime::{Grid, Groups, Kernel, Module, RawArguments, Stream, Untyped};
 
 use crate::abi::{KernelArgs, KernelEnvironment};
 use crate::image::optional;
@@ -20,6 +20,7 @@ pub struct TargetKernel {
     max_teams: u32,
     /// Enough to fill the device.
     default_teams: u32,
+    default_lds: u32,
 }
 
 impl TargetKernel {
@@ -28,9 +29,6 @@ impl TargetKernel {
         let mut kernel = module.kernel::<Untyped>(name)?;
         if kernel.metadata().uses_dynamic_stack() {
             kernel = kernel.with_stack(settings.stack_bytes)?;
-        }
-        if settings.dynamic_lds > 0 {
-            kernel = kernel.with_lds(settings.dynamic_lds as usize)?;
         }
         let mut environment = KernelEnvironment::default();
         if let Some(global) = optional(module.global::<u8>(&format!("{name}_kernel_environment")))?
@@ -49,6 +47,7 @@ impl TargetKernel {
             // A grid has fewer than 2^32 work-items.
             max_teams: settings.max_teams.min(u32::MAX / max_threads),
             default_teams: module.device().agent().compute_units()? * TEAMS_PER_COMPUTE_UNIT,
+            default_lds: settings.dynamic_lds,
             max_threads,
             environment,
             kernel,
@@ -83,7 +82,7 @@ impl TargetKernel {
         stream: &Stream,
         teams: u32,
         args: &KernelArgs,
-        arguments: &Arguments,
+        arguments: RawArguments,
     ) -> Result<()> {
         let grid = if self.environment.mode == KernelEnvironment::BARE {
             // The axes that the program left out are zero.
@@ -92,11 +91,12 @@ impl TargetKernel {
         } else {
             self.grid(teams, args.thread_limit[0], args.trip_count)
         };
-        let with_lds =
-            (args.dynamic_lds > 0).then(|| self.kernel.with_lds(args.dynamic_lds as usize));
-        let with_lds = with_lds.transpose()?;
+        let lds = match args.dynamic_lds {
+            0 => self.default_lds,
+            asked => asked,
+        };
         // SAFETY: the caller's promise. OpenMP kernels work with any number of teams and threads.
-        unsafe { stream.launch(with_lds.as_ref().unwrap_or(&self.kernel), grid, arguments)? };
+        unsafe { stream.launch(&self.kernel, grid.with_lds(lds as usize), arguments)? };
         Ok(())
     }
 

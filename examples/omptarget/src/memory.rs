@@ -1,11 +1,8 @@
 //! One device's memory, by address. C programs hold plain addresses, so each is checked against
 //! the buffers that exist before it is used.
 
-use std::collections::BTreeMap;
-use std::ops::Range;
-
 use anyhow::{Context, Result};
-use hsa_runtime::{Buffer, Slice, SliceMut, Stream};
+use hsa_runtime::{AddressMap, Buffer, SharedSlice, Stream};
 
 use crate::ompt;
 
@@ -14,18 +11,15 @@ pub struct Memory {
     stream: Stream,
     /// The stream has work that nobody has waited for.
     pending: bool,
-    buffers: Buffers,
+    buffers: AddressMap,
 }
-
-#[derive(Default)]
-struct Buffers(BTreeMap<u64, Buffer<u8>>);
 
 impl Memory {
     pub fn new(stream: Stream) -> Self {
         Self {
             stream,
             pending: false,
-            buffers: Buffers::default(),
+            buffers: AddressMap::new(),
         }
     }
 
@@ -51,25 +45,24 @@ impl Memory {
     }
 
     /// Fails unless the bytes are all in one allocation.
-    pub fn check(&self, address: u64, size: usize) -> Result<()> {
-        self.buffers.locate(address, size).map(drop)
+    pub fn bytes(&self, address: u64, size: usize) -> Result<SharedSlice<u8>> {
+        Ok(self.buffers.get(address, size)?)
     }
 
     /// `host` is the memory that it will mirror, or zero.
     pub fn allocate(&mut self, bytes: usize, host: usize) -> Result<u64> {
         ompt::allocating_for(host);
-        Ok(self.adopt(self.stream.alloc(bytes)?))
+        self.adopt(self.stream.alloc(bytes)?)
     }
 
-    /// Makes a buffer known by its address.
-    pub fn adopt(&mut self, buffer: Buffer<u8>) -> u64 {
-        let address = buffer.as_ptr().address();
-        self.buffers.0.insert(address, buffer);
-        address
+    /// Makes a buffer known by its address, which any kernel may then use.
+    pub fn adopt(&mut self, buffer: Buffer<u8>) -> Result<u64> {
+        self.buffers.insert(&buffer)?;
+        Ok(buffer.as_ptr().address())
     }
 
     pub fn free(&mut self, address: u64) -> Result<()> {
-        let buffer = self.buffers.0.remove(&address);
+        let buffer = self.buffers.remove(address);
         buffer
             .map(drop)
             .with_context(|| format!("{address:#x} was not allocated on this device"))
@@ -78,95 +71,39 @@ impl Memory {
     pub fn write(&mut self, address: u64, bytes: &[u8]) -> Result<()> {
         self.pending = true;
         self.stream
-            .upload_into(bytes, self.buffers.slice_mut(address, bytes.len())?)?;
-        // A tool expects records in order of time, and the next one may be timed by the host.
+            .upload_into(bytes, &self.bytes(address, bytes.len())?)?;
+        self.deliver_records()
+    }
+
+    /// A tool expects records in order of time, and the next one may be timed by the host. Those of
+    /// the device come from another thread, which waiting for the stream lets catch up.
+    fn deliver_records(&self) -> Result<()> {
         if ompt::is_tracing(self.stream.device().index()) {
-            self.finish()?;
+            self.stream.synchronize()?;
         }
         Ok(())
     }
 
     pub fn read(&self, address: u64, bytes: &mut [u8]) -> Result<()> {
-        Ok(self
-            .stream
-            .download_into(self.buffers.slice(address, bytes.len())?, bytes)?)
+        let source = self.bytes(address, bytes.len())?;
+        self.stream.download_into(&source, bytes)?;
+        self.deliver_records()
     }
 
     pub fn fill(&mut self, address: u64, size: usize, value: u8) -> Result<()> {
         self.pending = true;
-        Ok(self
-            .stream
-            .fill(self.buffers.slice_mut(address, size)?, value)?)
+        Ok(self.stream.fill(&self.bytes(address, size)?, value)?)
     }
 
-    pub fn copy_from_peer(&mut self, to: u64, peer: &Self, from: u64, size: usize) -> Result<()> {
+    /// Like `memmove`, from this device or another.
+    pub fn copy(&mut self, to: u64, source: &SharedSlice<u8>) -> Result<()> {
         self.pending = true;
-        let (from, to) = (
-            peer.buffers.slice(from, size)?,
-            self.buffers.slice_mut(to, size)?,
-        );
-        Ok(self.stream.copy(from, to)?)
-    }
-
-    /// Like `memmove`.
-    pub fn copy_within(&mut self, to: u64, from: u64, size: usize) -> Result<()> {
-        self.pending = true;
-        if to.abs_diff(from) < size as u64 {
-            let mut spare = self.stream.alloc(size)?;
-            self.stream
-                .copy(self.buffers.slice(from, size)?, &mut spare)?;
-            return Ok(self
-                .stream
-                .copy(&spare, self.buffers.slice_mut(to, size)?)?);
+        let target = self.bytes(to, source.len())?;
+        if to.abs_diff(source.address()) >= source.len() as u64 {
+            return Ok(self.stream.copy(source, &target)?);
         }
-        let (to_key, to) = self.buffers.locate(to, size)?;
-        let (from_key, from) = self.buffers.locate(from, size)?;
-        let mut buffer = self.buffers.0.remove(&to_key).context("it is gone")?;
-        let copied = (|| {
-            if from_key != to_key {
-                let source = self.buffers.0[&from_key].slice(from)?;
-                self.stream.copy(source, buffer.slice_mut(to)?)
-            } else if from.start < to.start {
-                let (low, mut high) = buffer.split_at_mut(to.start)?;
-                self.stream.copy(low.slice(from)?, high.slice_mut(..size)?)
-            } else {
-                let (mut low, high) = buffer.split_at_mut(from.start)?;
-                self.stream.copy(high.slice(..size)?, low.slice_mut(to)?)
-            }
-        })();
-        self.buffers.0.insert(to_key, buffer);
-        Ok(copied?)
-    }
-}
-
-impl Buffers {
-    /// The buffer that holds the bytes, and where they are in it.
-    fn locate(&self, address: u64, size: usize) -> Result<(u64, Range<usize>)> {
-        let found = self
-            .0
-            .range(..=address)
-            .next_back()
-            .and_then(|(&key, buffer)| {
-                let start = (address - key) as usize;
-                let end = start.checked_add(size).filter(|&end| end <= buffer.len())?;
-                Some((key, start..end))
-            });
-        found.with_context(|| {
-            format!("no allocation of the device holds {size} bytes at {address:#x}")
-        })
-    }
-
-    fn slice(&self, address: u64, size: usize) -> Result<Slice<'_, u8>> {
-        let (key, range) = self.locate(address, size)?;
-        Ok(self.0[&key].slice(range)?)
-    }
-
-    fn slice_mut(&mut self, address: u64, size: usize) -> Result<SliceMut<'_, u8>> {
-        let (key, range) = self.locate(address, size)?;
-        Ok(self
-            .0
-            .get_mut(&key)
-            .context("the buffer is gone")?
-            .slice_mut(range)?)
+        let mut spare = self.stream.alloc(source.len())?;
+        self.stream.copy(source, &mut spare)?;
+        Ok(self.stream.copy(&spare, &target)?)
     }
 }

@@ -34,9 +34,9 @@ pub unsafe fn run(
     };
     gpu.memory.precede(&stream)?;
     Locked::unlocked(gpu, || {
-        let arguments = Arguments::packed(bytemuck::cast_slice(&words));
+        let arguments = Arguments::packed_ref(bytemuck::cast_slice(&words));
         // SAFETY: the caller's promise. This construct's references keep its memory mapped.
-        unsafe { kernel.launch(&stream, teams, args, &arguments)? };
+        unsafe { kernel.launch(&stream, teams, args, arguments)? };
         anyhow::Ok(stream.synchronize()?)
     })?;
     gpu.idle_streams.push(stream);

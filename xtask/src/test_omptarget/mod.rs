@@ -73,6 +73,7 @@ pub fn run() -> Result<()> {
     rig.compare_results()?;
     rig.compare_events()?;
     rig.check_ours_alone()?;
+    rig.check_unified_memory()?;
     rig.check_refusals()?;
     rig.check_release(22)
 }
@@ -192,6 +193,20 @@ impl Rig {
         Ok(())
     }
 
+    fn check_unified_memory(&self) -> Result<()> {
+        let program = &self.out.join("unified");
+        compile(&[source("unified.c")], program)?;
+        let run = |on| self.command(program, on).env("HSA_XNACK", "1").read();
+        let expected = run(&self.llvm)?;
+        for variables in [&self.ours, &self.embedded] {
+            let found = run(variables)?;
+            ensure!(found == expected, "unified.c printed\n{found}");
+            refusal(self.command(program, variables), "set HSA_XNACK=1")?;
+        }
+        eprintln!("unified.c: the same as on LLVM's");
+        Ok(())
+    }
+
     fn embedded_for(&self, clang: &Clang) -> Result<Variables> {
         let folders = [&self.folder].into_iter().chain(&clang.libraries).cloned();
         let libraries = prepend("LD_LIBRARY_PATH", folders)?;
@@ -225,11 +240,6 @@ impl Rig {
             let printed = refusal(command.env("TOOL_EMI", "1"), message).context(case)?;
             events::check_pairs(&printed).with_context(|| format!("{case}:\n{printed}"))?;
         }
-        Clang::system()?.compile(&["-DSHARED_MEMORY"], &[source("refused.c")], program)?;
-        refusal(
-            self.command(program, &self.ours).arg("absent"),
-            "set HSA_XNACK=1",
-        )?;
         eprintln!("refused.c: each by name");
         Ok(())
     }

@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::c_int;
 
 use anyhow::{Context, Result};
-use hsa_runtime::Device;
-use hsa_runtime::hsa::{Allocation, LockedMemory, PoolKind};
+use hsa_runtime::{AddressMap, Device, HostBuffer};
 use parking_lot::Mutex;
 
 use super::routines::{number, on};
@@ -15,16 +14,12 @@ use crate::ompt;
 
 /// Host memory that every GPU reaches, by address. It belongs to no one device: libomp frees it
 /// with whichever is then the default.
-static PINNED: Mutex<BTreeMap<u64, Allocation>> = Mutex::new(BTreeMap::new());
-static LOCKED: Mutex<BTreeMap<u64, LockedMemory>> = Mutex::new(BTreeMap::new());
+static PINNED: AddressMap = AddressMap::new();
+static LOCKED: Mutex<BTreeMap<u64, HostBuffer<u8>>> = Mutex::new(BTreeMap::new());
 
 /// Whether the bytes are in one allocation of pinned memory.
 pub fn holds(address: u64, size: usize) -> bool {
-    let pinned = PINNED.lock();
-    let last = pinned.range(..=address).next_back();
-    last.is_some_and(|(start, memory)| {
-        ((address - start) as usize).saturating_add(size.max(1)) <= memory.len()
-    })
+    PINNED.get::<u8>(address, size.max(1)).is_ok()
 }
 
 fn malloc(size: usize) -> u64 {
@@ -52,21 +47,16 @@ fn allocate_pinned(size: usize, device: c_int, _caller: usize) -> Result<u64> {
     if number(device) as usize == device::count()? {
         return Ok(malloc(size));
     }
-    let cpu = Device::open(device as usize)?.agent().nearest_cpu()?;
-    let gpus = Device::agents()?;
-    let memory = cpu
-        .pool(PoolKind::Fine)?
-        .allocate_for(size, &Vec::from_iter(&gpus))?;
-    let address = memory.address();
-    PINNED.lock().insert(address, memory);
-    Ok(address)
+    let memory = Device::open(device as usize)?.fine_grained::<u8>(size)?;
+    PINNED.insert(&memory)?;
+    Ok(memory.as_ptr() as u64)
 }
 
 /// # Safety
 /// If the device is the host, the address is pinned or from `malloc`.
 unsafe fn free_pinned(address: u64, device: c_int, _caller: usize) -> Result<()> {
-    if let Some(memory) = PINNED.lock().remove(&address) {
-        return Ok(memory.close()?);
+    if PINNED.remove(address).is_some() {
+        return Ok(());
     }
     let on_host = number(device) as usize == device::count()?;
     anyhow::ensure!(on_host, "{address:#x} was not allocated as pinned memory");
@@ -116,8 +106,8 @@ unsafe extern "C" fn llvm_omp_target_lock_mem(host: *mut u8, size: usize, _devic
             return Ok(0);
         }
         // SAFETY: the program keeps the memory until it unlocks it.
-        let memory = unsafe { LockedMemory::new(host, size, &[])? };
-        let address = memory.address();
+        let memory = unsafe { Device::open(0)?.pin_raw(host, size)? };
+        let address = memory.share().address();
         LOCKED.lock().insert(host as u64, memory);
         Ok(address)
     };
@@ -130,6 +120,6 @@ extern "C" fn llvm_omp_target_unlock_mem(host: u64, _device: c_int) {
     let memory = memory.with_context(|| format!("{host:#x} is not locked"));
     checked(
         "llvm_omp_target_unlock_mem",
-        memory.and_then(|memory| Ok(memory.close()?)),
+        memory.and_then(|memory| Ok(memory.unpin()?)),
     );
 }

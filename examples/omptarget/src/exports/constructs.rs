@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 
 use super::or_exit;
 use crate::abi::{Descriptor, KernelArgs};
-use crate::clause::{Clause, ClauseArrays, MapType, Mapper};
+use crate::clause::{Clause, ClauseArrays, Components, MapType, Mapper};
 use crate::device::{self, Gpu, Locked};
 use crate::ompt::{self, Kind};
 use crate::{libraries, target};
@@ -77,20 +77,20 @@ unsafe extern "C" fn __tgt_target_kernel(
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn __tgt_mapper_num_components(components: &Vec<Clause>) -> usize {
-    components.len()
+extern "C" fn __tgt_mapper_num_components(components: &mut Components) -> usize {
+    components.list().len()
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn __tgt_push_mapper_component(
-    components: &mut Vec<Clause>,
+    components: &mut Components,
     base: usize,
     begin: usize,
     size: usize,
     kind: u64,
     _name: *const c_void,
 ) {
-    components.push(Clause::new(base, begin, size, kind));
+    components.list().push(Clause::new(base, begin, size, kind));
 }
 
 /// # Safety

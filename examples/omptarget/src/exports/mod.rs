@@ -9,7 +9,15 @@ mod routines;
 use std::io::Write;
 
 fn report(what: &str, error: &anyhow::Error) {
-    let _ = writeln!(std::io::stderr(), "omptarget: {what}: {error:#}");
+    let mut message = format!("omptarget: {what}");
+    for cause in error.chain() {
+        message += &format!(": {cause}");
+        // Its own causes are part of its text.
+        if cause.is::<hsa_runtime::Error>() {
+            break;
+        }
+    }
+    let _ = writeln!(std::io::stderr(), "{message}");
 }
 
 /// Routines can fail without ending the program.

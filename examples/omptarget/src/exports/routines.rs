@@ -109,7 +109,7 @@ extern "C" fn omp_target_is_present(host: usize, device: c_int) -> c_int {
 extern "C" fn omp_target_is_accessible(address: u64, size: usize, device: c_int) -> c_int {
     let found = device::lock(number(device).into()).and_then(|gpu| match gpu {
         _ if address == 0 => Ok(false),
-        Some(gpu) => Ok(gpu.memory.check(address, size).is_ok()
+        Some(gpu) => Ok(gpu.memory.bytes(address, size).is_ok()
             || allocators::holds(address, size)
             || device::reaches_host_memory(&gpu.device)?),
         None => Ok(true),
@@ -124,7 +124,7 @@ extern "C" fn omp_target_is_accessible(address: u64, size: usize, device: c_int)
 fn owner(address: u64, size: usize, device: c_int) -> Result<c_int> {
     let is_shared = || {
         let gpu = device::lock(number(device).into())?;
-        anyhow::Ok(gpu.is_some_and(|gpu| gpu.memory.check(address, 1).is_err()))
+        anyhow::Ok(gpu.is_some_and(|gpu| gpu.memory.bytes(address, 1).is_err()))
     };
     let on_host = allocators::holds(address, size) || libraries::share_memory() && is_shared()?;
     Ok(number(if on_host { -1 } else { device }))
@@ -211,26 +211,17 @@ unsafe fn copy(
                 let bytes = slice::from_raw_parts_mut(to as *mut u8, size);
                 on(from_device, caller, |gpu| gpu.memory.read(from, bytes))?;
             }
-            _ if to_device == from_device => {
+            (false, false) => {
+                // The source's lock is given up first, so that opposite copies cannot deadlock.
+                let owner = device::lock(from_device.into())?.context("the source is the host")?;
+                let source = owner.memory.bytes(from, size)?;
+                drop(owner);
                 on(to_device, caller, |gpu| {
-                    if to != from {
-                        return gpu.memory.copy_within(to, from, size);
+                    if (to, to_device) != (from, from_device) {
+                        return gpu.memory.copy(to, &source);
                     }
-                    gpu.memory.check(to, size)?;
                     ompt::copy_onto_itself(to, to_device, size, caller);
                     Ok(())
-                })?;
-            }
-            _ => {
-                // The lower number is locked first, so that opposite copies cannot deadlock.
-                let mut first = device::lock(to_device.min(from_device).into())?;
-                let mut second = device::lock(to_device.max(from_device).into())?;
-                if to_device > from_device {
-                    std::mem::swap(&mut first, &mut second);
-                }
-                let (mut gpu, peer) = first.zip(second).context("a device is the host")?;
-                device::construct(&mut gpu, Kind::Routine, 0, caller, |gpu| {
-                    gpu.memory.copy_from_peer(to, &peer.memory, from, size)
                 })?;
             }
         }
