@@ -11,13 +11,16 @@ mod lint;
 mod oracles;
 mod packages;
 mod semver;
+mod stand_in;
 mod sweep;
+mod test_amdhip64;
 mod test_clang;
 mod test_gfx942;
 mod test_hip;
 mod test_mpi;
 mod test_omptarget;
 mod test_rocr;
+mod with_hip;
 mod with_omptarget;
 mod with_rocr;
 
@@ -66,6 +69,9 @@ enum Command {
     /// Check that the API keeps everything that it had at a commit
     Semver(semver::Args),
 
+    /// Compare HIP programs on examples/hip and on AMD's libamdhip64
+    TestAmdhip64,
+
     /// Run the tests that need clang
     TestClang,
 
@@ -84,8 +90,11 @@ enum Command {
     /// Run the test suite on AMD's ROCr over the simulated driver
     TestRocr(test_rocr::Args),
 
+    /// Run a HIP program on examples/hip
+    WithHip(stand_in::Args),
+
     /// Run an OpenMP program on examples/omptarget
-    WithOmptarget(with_omptarget::Args),
+    WithOmptarget(stand_in::Args),
 
     /// Run any command on AMD's ROCr over the simulated driver
     WithRocr(with_rocr::Args),
@@ -116,6 +125,8 @@ fn main() -> Result<()> {
         Command::Sweep(args) => sweep::run(&args),
         Command::Semver(args) => semver::run(&args),
 
+        Command::TestAmdhip64 => test_amdhip64::run(),
+
         Command::TestClang => test_clang::run(),
 
         Command::TestGfx942(args) => test_gfx942::run(&args),
@@ -127,6 +138,8 @@ fn main() -> Result<()> {
         Command::TestOmptarget => test_omptarget::run(),
 
         Command::TestRocr(args) => test_rocr::run(&args),
+
+        Command::WithHip(args) => with_hip::run(&args),
 
         Command::WithOmptarget(args) => with_omptarget::run(&args),
 

@@ -1,65 +1,32 @@
 //! `cargo xtask with-omptarget -- PROGRAM...`: an OpenMP program on `examples/omptarget`.
 
-use std::ffi::OsString;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use anyhow::{Context, Result};
 use xshell::cmd;
 
 use crate::packages::{self, Dependencies, Suite};
-use crate::with_rocr::{build_library, prepend};
+use crate::stand_in::{self, Args};
+use crate::with_rocr::prepend;
 
 /// A program built by clang N asks for `libomptarget.so.N.1`, or before 18 for `libomptarget.so.N`.
 /// The library also answers to the releases that it does not support, to refuse them by name.
 const RELEASES: std::ops::RangeInclusive<u32> = 15..=30;
 
-#[derive(clap::Args)]
-pub struct Args {
-    /// Build the library with full optimisation, for measurements
-    #[arg(long)]
-    release: bool,
-    /// The program and its arguments
-    #[arg(required = true, trailing_var_arg = true)]
-    command: Vec<OsString>,
-}
-
 pub fn run(args: &Args) -> Result<()> {
-    let program = &args.command[0];
-    let error = Command::new(program)
-        .args(&args.command[1..])
-        .envs([prepend("LD_LIBRARY_PATH", [our_folder(args.release)?])?])
-        .exec();
-    Err(error).with_context(|| format!("cannot run {}", program.display()))
+    args.run(our_folder)
 }
 
 /// Builds our library, and returns a folder that holds it under LLVM's names.
 pub fn our_folder(release: bool) -> Result<PathBuf> {
-    // Programs also ask for LLVM's symbol version. Only lld takes a second version script beside
-    // rustc's own, so this is not in a build script, where every build would need lld.
-    let lld = packages::llvm_tool("ld.lld")?;
-    let flags = [
-        format!("-Clink-arg=-B{}", lld.with_file_name("").display()),
-        "-Clink-arg=-fuse-ld=lld".into(),
-        "-Clink-arg=-Wl,--version-script=examples/omptarget/version.map".into(),
-    ];
-    let library = build_library("omptarget", release, &flags)?;
-    let folder = crate::shell()?.create_dir(library.with_file_name("omptarget"))?;
-    for release in RELEASES {
-        let minor = if release < 18 { "" } else { ".1" };
-        link(
-            &library,
-            &folder.join(format!("libomptarget.so.{release}{minor}")),
-        )?;
-    }
-    Ok(folder)
-}
-
-/// Gives a library another name. The link is the same each time, and another run may be making it.
-pub fn link(library: &Path, name: &Path) -> Result<()> {
-    let made = std::os::unix::fs::symlink(library, name);
-    Ok(made.or_else(|error| name.exists().then_some(()).ok_or(error))?)
+    let minor = |release| if release < 18 { "" } else { ".1" };
+    let names = RELEASES.map(|release| format!("libomptarget.so.{release}{}", minor(release)));
+    stand_in::build(
+        "omptarget",
+        "examples/omptarget/version.map",
+        names,
+        release,
+    )
 }
 
 /// The folder of LLVM's own library.

@@ -41,6 +41,7 @@ pub fn run(args: &Args) -> Result<()> {
 }
 
 /// What a program needs to run on one release of ROCr over the simulated driver.
+#[derive(Clone)]
 pub struct Environment {
     rocr: Rocr,
     driver: PathBuf,

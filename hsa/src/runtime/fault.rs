@@ -70,20 +70,30 @@ unsafe extern "C" fn on_event(event: *const hsa_amd_event_t, _: *mut c_void) -> 
     HSA_STATUS_ERROR
 }
 
-/// Whether one of [`OTHER_WAITERS`] is in the process.
+/// Whether one of [`OTHER_WAITERS`] is in the process. A library that has such a name and holds this
+/// very code only stands in for it.
 fn another_waiter_is_loaded() -> bool {
     unsafe extern "C" fn visit(
         library: *mut libc::dl_phdr_info,
         _: usize,
-        _: *mut c_void,
+        own_base: *mut c_void,
     ) -> c_int {
         // SAFETY: the dynamic linker passes a valid entry, whose name is a C string.
-        let path = unsafe { CStr::from_ptr((*library).dlpi_name) }.to_bytes();
+        let (path, base) = unsafe { (CStr::from_ptr((*library).dlpi_name), (*library).dlpi_addr) };
+        if base == own_base as u64 {
+            return 0;
+        }
+        let path = path.to_bytes();
         let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
         OTHER_WAITERS.iter().any(|it| name.starts_with(it)).into()
     }
-    // SAFETY: the callback uses no data. The first value other than 0 that it gives is returned.
-    unsafe { libc::dl_iterate_phdr(Some(visit), std::ptr::null_mut()) != 0 }
+    // SAFETY: `Dl_info` is pointers, which may be null. The callback only compares its data, and
+    // the first value other than 0 that it gives is returned.
+    unsafe {
+        let mut own: libc::Dl_info = std::mem::zeroed();
+        libc::dladdr(on_event as *const c_void, &mut own);
+        libc::dl_iterate_phdr(Some(visit), own.dli_fbase) != 0
+    }
 }
 
 fn memory_fault(runtime: &Runtime, fault: &hsa_amd_gpu_memory_fault_info_t) -> Error {

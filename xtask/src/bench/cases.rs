@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use Peer::{Hip, Llvm, Ours, OursOpenmp, Raw};
+use Peer::{Hip, Llvm, Ours, OursHip, OursOpenmp, Raw};
 use Target::{AtMost, Cheaper, HalfTheInstructions, Instructions, PartOf, SlowsLikeRaw};
 
 /// By the name of the case, and the column.
@@ -15,6 +15,8 @@ pub enum Peer {
     Ours,
     /// An OpenMP program on examples/omptarget
     OursOpenmp,
+    /// The HIP program on examples/hip
+    OursHip,
     /// Hand-written AQL in C
     Raw,
     /// HIP, from C
@@ -32,7 +34,7 @@ impl Peer {
     /// Its name in JSON.
     pub fn key(self) -> &'static str {
         match self {
-            Ours | OursOpenmp => "ours",
+            Ours | OursOpenmp | OursHip => "ours",
             Raw => "raw",
             Hip => "hip",
             Llvm => "libomptarget",
@@ -41,7 +43,7 @@ impl Peer {
 
     pub fn title(self) -> &'static str {
         match self {
-            Ours | OursOpenmp => "hsa-runtime",
+            Ours | OursOpenmp | OursHip => "hsa-runtime",
             Raw => "raw C",
             Hip => "HIP",
             Llvm => "libomptarget",

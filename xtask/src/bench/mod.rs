@@ -2,6 +2,7 @@
 //!
 //! `docs/performance.md` has the method, and `bench/` the programs that are measured.
 
+mod amdhip64;
 mod cases;
 mod counts;
 mod instructions;
@@ -77,14 +78,16 @@ pub fn run(args: &Args) -> Result<()> {
     );
 
     let rocr = simulated.then_some(args.rocm);
-    let programs = Programs::build(entries.iter().map(|&(_, peer)| peer), rocr)?;
+    let on_our_hip = amdhip64::entries().filter(|entry| !args.json && is_chosen(entry));
+    let counted = Vec::from_iter(entries.iter().copied().chain(on_our_hip));
+    let programs = Programs::build(counted.iter().map(|&(_, peer)| peer), rocr)?;
     let mut report = Report::new(rocr)?;
     report.times = times::measure(&programs, &timed, args.rounds)?;
     if args.json {
         println!("{:#}", report.json());
         return Ok(());
     }
-    report.instructions = instructions::measure(&programs, &entries)?;
+    report.instructions = instructions::measure(&programs, &counted)?;
     if simulated {
         report.counts = counts::measure(&programs, &entries)?;
     }

@@ -66,6 +66,10 @@ impl Programs {
                 Peer::Ours => (build_ours()?, None),
                 Peer::Raw => (programs.build_c("raw", &programs.rocm.rocr)?, None),
                 Peer::Hip => (programs.build_c("hip", &programs.rocm.hip)?, None),
+                Peer::OursHip => (
+                    programs.build_c("hip", &programs.rocm.hip)?,
+                    Some(crate::with_hip::our_folder(true)?),
+                ),
                 Peer::Llvm => (programs.build_openmp()?, Some(llvm_folder()?)),
                 Peer::OursOpenmp => (programs.build_openmp()?, Some(our_folder(true)?)),
             };

@@ -70,6 +70,7 @@ impl Report {
             by_peer("Instructions", &self.instructions, |_, count| {
                 format!("{count:.0}")
             }),
+            super::amdhip64::markdown(&self.instructions),
             self.counts_table(),
         ];
         let sections = sections.into_iter().filter(|text| !text.is_empty());
@@ -163,7 +164,7 @@ fn by_peer<T>(title: &str, figures: &Figures<T>, cell: impl Fn(&Case, &T) -> Str
 }
 
 /// Nothing, if there are no rows.
-fn table(title: &str, header: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
+pub fn table(title: &str, header: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
     let rows = String::from_iter(rows.map(|row| format!("| {} |\n", row.join(" | "))));
     let (header, rule) = (header.join(" | "), "---|".repeat(header.len()));
     match rows.is_empty() {

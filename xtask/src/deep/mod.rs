@@ -32,6 +32,26 @@ const STEPS: &[Step] = &[
         run: fuzz::run,
     },
     Step {
+        name: "hip-cubecl",
+        about: "Run CubeCL's tests on examples/hip and on HIP",
+        run: crate::test_amdhip64::cubecl::run,
+    },
+    Step {
+        name: "hip-rocblas",
+        about: "Run a sample of rocBLAS's tests on examples/hip and on HIP",
+        run: crate::test_amdhip64::suites::rocblas,
+    },
+    Step {
+        name: "hip-rocprim",
+        about: "Run a sample of rocPRIM's tests on examples/hip and on HIP",
+        run: crate::test_amdhip64::suites::rocprim,
+    },
+    Step {
+        name: "hip-rocrand",
+        about: "Run rocRAND's tests on examples/hip and on HIP",
+        run: crate::test_amdhip64::suites::rocrand,
+    },
+    Step {
         name: "instructions",
         about: "Check the interpreter on 120 random programs and all of rocSPARSE",
         run: instructions::run,
