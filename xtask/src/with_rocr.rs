@@ -98,6 +98,8 @@ impl Environment {
             prepend("LD_LIBRARY_PATH", libraries)?,
             prepend("PATH", [programs])?,
             ("HSA_RS_BACKEND", "rocr".into()),
+            // UCX, under MPI, would send ROCr's `mmap` past the driver's, which IPC needs.
+            ("UCX_MEM_EVENTS", "no".into()),
             ("HSA_RS_TEST_ROCR", self.rocr.version().into()),
         ];
         if self.hip {
