@@ -17,6 +17,8 @@ pub struct Settings {
     pub strict: bool,
     /// Checks left out although `strict` is on. `HSA_RS_SIM_ALLOW`.
     pub allowed: Vec<Check>,
+    /// Checks that also report what some correct code does on purpose. `HSA_RS_SIM_PEDANTIC`.
+    pub pedantic: Vec<Check>,
     /// Decides the delays, and the order of work that may legally be reordered. `HSA_RS_SIM_SEED`.
     pub seed: u64,
     /// Work starts one to three times this long after its submission. `HSA_RS_SIM_LATENCY_US`.
@@ -51,6 +53,7 @@ impl Settings {
             vram: (gibibytes << 30) - (16 << 20),
             strict: true,
             allowed: Vec::new(),
+            pedantic: Vec::new(),
             seed: 0,
             latency: Duration::from_micros(100),
             execute: true,
@@ -75,6 +78,16 @@ impl Settings {
             strict: read("HSA_RS_SIM_STRICT", "on or off", boolean)?.unwrap_or(defaults.strict),
             allowed: read("HSA_RS_SIM_ALLOW", &format!("a list of {names}"), checks)?
                 .unwrap_or_default(),
+            pedantic: read(
+                "HSA_RS_SIM_PEDANTIC",
+                "a list of lds, barrier, waitcnt",
+                |text| {
+                    let has_such_a_form =
+                        |it: &Check| matches!(it, Check::Lds | Check::Barrier | Check::Waitcnt);
+                    checks(text).filter(|named| named.iter().all(has_such_a_form))
+                },
+            )?
+            .unwrap_or_default(),
             seed: read("HSA_RS_SIM_SEED", "a whole number", |text| {
                 text.parse().ok()
             })?

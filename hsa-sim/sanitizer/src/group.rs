@@ -14,6 +14,10 @@ use crate::race::{Accessor, Kind, LdsShadow, Offsets};
 use crate::unwritten::{self, Origin, Postponed, Replicas};
 use crate::waits::Waits;
 
+/// Outside LDS the hardware reads zero and writes nothing, which rocBLAS's GEMMs use to clear
+/// registers and mask lanes. A slip of an index stays below these offsets, and garbage is mostly above.
+const FAR_OUTSIDE_LDS: std::ops::Range<u32> = 1 << 20..1 << 24;
+
 #[derive(Default)]
 struct Wave {
     waits: Waits,
@@ -193,6 +197,13 @@ struct Watcher<'a> {
 }
 
 impl Watcher<'_> {
+    #[inline(never)]
+    fn before_in_full(&mut self, position: &Position) -> Verdict<bool> {
+        let checked = self.check_instruction(position);
+        self.group.halt_on(checked)?;
+        Ok(self.group.replicas.prepare(position))
+    }
+
     #[inline]
     fn check_instruction(&mut self, position: &Position) -> Checked {
         let (group, checks) = (&mut *self.group, self.kernel.spec.checks);
@@ -210,7 +221,8 @@ impl Watcher<'_> {
             wave.known = self.kernel.ordering.releases();
         }
         if checks.wait && !position.is_indexed() {
-            wave.waits.check(effects, group.actor)?;
+            wave.waits
+                .check(effects, group.actor, self.kernel.spec.pedantic.wait)?;
         }
         match effects.class {
             Class::Compute | Class::Branch(_) => {}
@@ -253,9 +265,11 @@ impl Watcher<'_> {
         let wave = &mut group.waves[usize::from(group.actor.item) / LANES];
         wave.waits.reaches_lds(group.actor.pc);
         let offsets = Offsets::new(access, size);
-        let outside = access.lanes & !offsets.inside;
-        if checks.lds && outside != 0 {
-            let lane = outside.trailing_zeros() as usize;
+        let is_meant = |lane: usize| {
+            !kernel.spec.pedantic.lds && FAR_OUTSIDE_LDS.contains(&(access.addresses[lane] as u32))
+        };
+        let outside = lanes(access.lanes & !offsets.inside).find(|&lane| !is_meant(lane));
+        if let Some(lane) = outside.filter(|_| checks.lds) {
             let action = format!(
                 "{} {} at byte {} of the group's {size} bytes of LDS",
                 group.kind(access.kind).verb(),
@@ -371,9 +385,15 @@ impl Watcher<'_> {
 
 impl Observer for Watcher<'_> {
     fn before(&mut self, position: &Position) -> Verdict<bool> {
-        let checked = self.check_instruction(position);
-        self.group.halt_on(checked)?;
-        Ok(self.group.replicas.prepare(position))
+        // Most instructions only compute, on registers that are ready, and concern no check.
+        let (effects, wave) = (position.effects(), &self.group.waves[position.wave()]);
+        if matches!(effects.class, Class::Compute | Class::Branch(_))
+            && !(wave.jumped | wave.met_grid | self.group.replicas.are_running())
+            && !wave.waits.concern(effects)
+        {
+            return Ok(false);
+        }
+        self.before_in_full(position)
     }
 
     fn restart(&mut self, position: &Position) {

@@ -27,6 +27,8 @@ pub struct KernelSpec {
     pub launch: Launch,
     /// The checks to make.
     pub checks: Checks,
+    /// Those of them that also report what some correct code does on purpose.
+    pub pedantic: Checks,
     /// The size of the kernel's arguments, or 0 if it is not known.
     pub kernarg_size: u32,
     /// It tells the dispatch from every other that a [`GroupChecker`](crate::GroupChecker) serves.

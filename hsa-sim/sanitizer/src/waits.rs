@@ -63,12 +63,30 @@ impl Waits {
         self.stores.first().map(|&(_, step)| step)
     }
 
+    /// Whether an instruction names a register whose load may not have arrived.
     #[inline]
-    pub fn check(&self, effects: &Effects, actor: Actor) -> Checked {
-        if self.loads.is_empty() || !self.pending.meets(&effects.reads) {
+    pub fn concern(&self, effects: &Effects) -> bool {
+        !self.loads.is_empty()
+            && (self.pending.meets(&effects.reads) || self.pending.meets(&effects.writes))
+    }
+
+    #[inline]
+    pub fn check(&mut self, effects: &Effects, actor: Actor, is_pedantic: bool) -> Checked {
+        if !self.concern(effects) {
             return Ok(());
         }
-        self.report(effects, actor).map_or(Ok(()), Err)
+        if let Some(finding) = self.report(effects, actor) {
+            return Err(finding);
+        }
+        if is_pedantic {
+            return Ok(());
+        }
+        // rocBLAS's GEMMs prefetch from LDS past their last round, and reuse those registers with
+        // no wait. From here on a register stands for its new value.
+        self.loads
+            .retain(|load| !load.registers.meets(&effects.writes));
+        self.gather_pending();
+        Ok(())
     }
 
     #[cold]
@@ -141,6 +159,10 @@ impl Waits {
         self.loads.retain(|load| {
             load.vector > vector_done || load.lds > lds_done || load.is_scalar && local != 0
         });
+        self.gather_pending();
+    }
+
+    fn gather_pending(&mut self) {
         self.pending = RegisterSet::default();
         for load in &self.loads {
             self.pending.extend(&load.registers);

@@ -62,6 +62,17 @@ fn each_check_can_be_turned_off() {
 }
 
 #[test]
+fn an_offset_far_outside_lds_is_a_mistake_only_on_request() {
+    const FAR: i32 = 1 << 20;
+    with(&[("HSA_RS_SIM_ALLOW", "unwritten")], |rig| {
+        rig.run("past_the_tile", 1, FAR).unwrap();
+    });
+    with(&[("HSA_RS_SIM_PEDANTIC", "lds")], |rig| {
+        assert_found(rig.run("past_the_tile", 1, FAR), "lds", &["byte 4194304"]);
+    });
+}
+
+#[test]
 fn the_same_kernels_pass_with_sizes_that_suit_them() {
     with(&[], |rig| {
         rig.run("last_writer_wins", 1, 0).unwrap();

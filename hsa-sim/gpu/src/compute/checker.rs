@@ -23,7 +23,8 @@ pub(super) fn for_dispatch(
     let is_on = |mistake| machine.settings.checks(check_of(mistake));
     // In OpenMP's generic mode one wave runs the serial code and the others wait in a loop of their
     // own, so by design they meet at different barriers.
-    let is_openmp = kernel.is_some_and(|kernel| kernel.is_openmp);
+    let is_pedantic = |check| machine.settings.pedantic.contains(&check);
+    let is_excused = kernel.is_some_and(|kernel| kernel.is_openmp) && !is_pedantic(Check::Barrier);
     KernelChecker::new(KernelSpec {
         launch,
         checks: Checks {
@@ -32,8 +33,13 @@ pub(super) fn for_dispatch(
             lds: is_on(Mistake::Lds),
             race: is_on(Mistake::Race),
             unwritten: is_on(Mistake::Unwritten),
-            barrier: is_on(Mistake::Barrier) && !is_openmp,
+            barrier: is_on(Mistake::Barrier) && !is_excused,
             wait: is_on(Mistake::Wait),
+        },
+        pedantic: Checks {
+            lds: is_pedantic(Check::Lds),
+            wait: is_pedantic(Check::Waitcnt),
+            ..Checks::default()
         },
         kernarg_size: kernel.map_or(0, |kernel| kernel.kernarg_size),
         id: work.order,
