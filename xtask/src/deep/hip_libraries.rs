@@ -19,6 +19,7 @@ fn example(name: &str, package: &str, soname: &str) -> Result<()> {
     let (suite, dependencies) = (Suite::Experimental, Dependencies::LeftOut);
     let libraries = packages::later_debian(&folder, suite, &[&package], dependencies)?;
     let libraries = libraries.join(DEBIAN_LIB);
+    let markers = packages::later_debian("roctx", suite, &["libroctx64-4"], dependencies)?;
     // The linker wants the name without a version, which only the development package has.
     let links = sh.create_temp_dir()?;
     symlink(
@@ -26,6 +27,7 @@ fn example(name: &str, package: &str, soname: &str) -> Result<()> {
         links.path().join(format!("lib{name}.so")),
     )?;
     let environment = Environment::new(Rocr::V7_2_4, false)?.with_hip()?;
+    let environment = environment.with_libraries(markers.join(DEBIAN_LIB));
     cmd!(
         sh,
         "cargo run --quiet --example {name} --features hsa-examples/{name}"
