@@ -90,8 +90,8 @@ impl Replicas {
             let bytes = lds.bytes();
             for gap in gaps_in_lds {
                 let [start, end] = [gap.start, gap.end].map(|at| at.min(bytes.len()));
-                for offset in start..end {
-                    bytes[offset] = fill.at(offset);
+                for (offset, byte) in (start..).zip(&mut bytes[start..end]) {
+                    *byte = fill.at(offset);
                 }
             }
         }
