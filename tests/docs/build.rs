@@ -80,7 +80,7 @@ fn doc_test(block: &Block, root: &Path) -> String {
     }
     if !code.contains("fn main(") {
         code.insert_str(0, "hsa_tests::init();\n");
-        if !code.contains("Ok::<()") {
+        if !code.trim_end().ends_with("(())") {
             code += "Ok::<(), Box<dyn std::error::Error>>(())\n";
         }
     }

@@ -153,8 +153,20 @@ fn remove_handlers() {
 mod tests {
     use super::*;
 
+    /// Handlers belong to the whole process, and loom installs its own while other tests run.
     #[test]
     fn a_crash_ends_only_its_thread_and_the_handlers_are_put_back() {
+        const ALONE: &str = "HSA_RS_TEST_ALONE";
+        if std::env::var_os(ALONE).is_none() {
+            let output = std::process::Command::new(std::env::current_exe().unwrap())
+                .args(["--exact", std::thread::current().name().unwrap()])
+                .env(ALONE, "1")
+                .output()
+                .unwrap();
+            let report = String::from_utf8_lossy(&output.stdout);
+            assert!(report.contains("ok. 1 passed"), "{output:?}");
+            return;
+        }
         let handlers = || SIGNALS.map(|signal| current_action(signal).sa_sigaction);
         let before = handlers();
         // SAFETY: the calls own nothing, and C code does the crashing.
