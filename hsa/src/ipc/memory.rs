@@ -6,16 +6,13 @@ use std::sync::Arc;
 
 use hsa_sys::hsa_amd_ipc_memory_t;
 
+use super::fragments::{BLOCK_SIZE, Token};
 use super::handle::{IpcHandle, Kind};
 use super::lease::{self, Lease};
 use super::orphans;
 use crate::ffi::{self, call_optional};
 use crate::runtime::health;
-use crate::{Agent, Allocation, Error, ErrorKind, Result, Runtime};
-
-/// ROCr cuts allocations of up to this size from blocks that it keeps and reuses (`SimpleHeap` in
-/// simple_heap.h). A larger one goes back to the driver, which counts its importers.
-const FRAGMENT_LIMIT: usize = 2 << 20;
+use crate::{Agent, Allocation, Error, ErrorKind, Result, Runtime, lock};
 
 impl Allocation {
     /// A dma-buf of this VRAM, which network libraries register for RDMA. It keeps the memory alive.
@@ -103,6 +100,7 @@ impl From<DmaBuf> for OwnedFd {
 pub struct ExportedMemory {
     handle: IpcHandle,
     lease: Lease,
+    _token: Token,
     allocation: Arc<Allocation>,
 }
 
@@ -120,16 +118,19 @@ impl ExportedMemory {
         let (api, start) = (runtime.api(), ffi::pointer(allocation.address()));
         let mut raw = hsa_amd_ipc_memory_t::default();
         // SAFETY: the range is a live block, and the answer goes to a local.
-        unsafe {
+        let export = || unsafe {
             call_optional!(
                 api.hsa_amd_ipc_memory_create(start, size, &mut raw),
                 operation
             )
-        }
-        .map_err(|error| error.on(owner).remedy(super::REMEDY))?;
+        };
+        let token = Token::take(allocation.address(), export)
+            .map_err(|error| error.on(owner).remedy(super::REMEDY))?;
+        allocation.note_export();
         Ok(Self {
             handle: IpcHandle::new(Kind::Memory, raw, allocation.len(), lease.number()),
             lease,
+            _token: token,
             allocation,
         })
     }
@@ -153,7 +154,7 @@ impl ExportedMemory {
 impl Drop for ExportedMemory {
     fn drop(&mut self) {
         self.lease.release();
-        if self.allocation.len() <= FRAGMENT_LIMIT {
+        if self.allocation.len() <= BLOCK_SIZE {
             orphans::drop_when_closed(self.handle.lease(), self.allocation.clone());
         }
     }
@@ -195,6 +196,7 @@ impl ImportedMemory {
         agents.dedup();
         let (runtime, mut start) = (first.runtime(), ptr::null_mut());
         let (api, count) = (runtime.api(), agents.len() as u32);
+        let _alone = lock(&super::OPENING);
         // SAFETY: the caller vouches for the handle, and the list holds `count` valid agents.
         let opened = unsafe {
             call_optional!(

@@ -4,12 +4,14 @@
 //! whatever now has the same address, or make it wait and then abort. So a `handle` carries a
 //! checksum, and a `lease` tells whether its exporter still shares it.
 
+mod fragments;
 mod handle;
 mod lease;
 mod memory;
 mod orphans;
 mod signal;
 
+pub(crate) use fragments::free_exported;
 pub use handle::IpcHandle;
 pub use memory::{DmaBuf, ExportedMemory, ImportedMemory};
 pub(crate) use orphans::drop_closed_exports;
@@ -18,3 +20,6 @@ pub use signal::{ExportedSignal, ImportedSignal};
 /// ROCr's default way needs AMD's own build of the driver, and the other way works on any.
 const REMEDY: &str = "with the driver that comes with Linux, set HSA_ENABLE_IPC_MODE_LEGACY=0 in \
                       both processes, and in any case give it the same value in both";
+
+/// Held while ROCr opens a handle. In 7.2.4 two threads that do so can each take the other's buffer.
+static OPENING: std::sync::Mutex<()> = std::sync::Mutex::new(());

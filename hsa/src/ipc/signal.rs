@@ -9,7 +9,7 @@ use super::lease::{self, Lease};
 use super::orphans;
 use crate::ffi::call_optional;
 use crate::runtime::health;
-use crate::{Result, Runtime, Signal};
+use crate::{Result, Runtime, Signal, lock};
 
 /// A signal that other processes can [open](ImportedSignal::open) for as long as this lives.
 ///
@@ -101,6 +101,7 @@ impl ImportedSignal {
         let (raw, export) = (handle.raw(Kind::Signal, OPERATION)?, handle.lease());
         let lease = Lease::import(export, OPERATION)?;
         let (api, mut signal) = (runtime.api(), hsa_signal_t::default());
+        let _alone = lock(&super::OPENING);
         // SAFETY: the caller vouches for the handle, and on success the signal is ours to destroy.
         let signal = unsafe {
             if let Err(error) =

@@ -2,6 +2,7 @@
 
 use std::ptr;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytemuck::Pod;
 use hsa_sys::*;
@@ -20,6 +21,7 @@ pub struct Allocation {
     len: usize,
     /// The GPUs allowed so far. ROCr replaces the set on each grant, so all are passed each time.
     allowed: Mutex<Vec<hsa_agent_t>>,
+    was_exported: AtomicBool,
     owned: bool,
 }
 
@@ -66,6 +68,7 @@ impl Allocation {
             address,
             len,
             allowed: Mutex::new(allowed),
+            was_exported: AtomicBool::new(false),
             owned: true,
         }
     }
@@ -100,6 +103,7 @@ impl Allocation {
             address,
             len,
             allowed: Mutex::new(gpus_with_access(pool, address)?),
+            was_exported: AtomicBool::new(false),
             owned: false,
         })
     }
@@ -230,18 +234,31 @@ impl Allocation {
             return Ok(());
         }
         health::check_not_forked()?;
-        let (owner, address, len) = (self.pool.owner(), self.address, self.len);
-        let (runtime, base) = (owner.runtime(), ffi::pointer(address));
-        // First, because another thread may be given this address the moment it is free.
-        runtime.allocations().mark_freed(address);
-        let api = runtime.api();
-        // SAFETY: the block is ours, and `owned` lets this run once.
-        unsafe { call!(api.hsa_amd_memory_pool_free(base)) }.map_err(|failure| {
-            let error = failure.during(format_args!("free {len} bytes")).on(owner);
-            runtime.not_released(format_args!("memory {address:#x}"), error)
-        })?;
-        tracing::debug!(node = owner.node(), bytes = len, address = ?base, "freed");
-        Ok(())
+        let (owner, address, len) = (self.pool.owner().clone(), self.address, self.len);
+        let may_wipe_token =
+            *self.was_exported.get_mut() && owner.runtime().release().shares_ipc_tokens();
+        let free = move || {
+            let (runtime, base) = (owner.runtime(), ffi::pointer(address));
+            // First, because another thread may be given this address the moment it is free.
+            runtime.allocations().mark_freed(address);
+            let api = runtime.api();
+            // SAFETY: the block is ours, and `owned` lets this run once.
+            unsafe { call!(api.hsa_amd_memory_pool_free(base)) }.map_err(|failure| {
+                let error = failure.during(format_args!("free {len} bytes")).on(&owner);
+                runtime.not_released(format_args!("memory {address:#x}"), error)
+            })?;
+            tracing::debug!(node = owner.node(), bytes = len, address = ?base, "freed");
+            Ok(())
+        };
+        if may_wipe_token {
+            crate::ipc::free_exported(address, free)
+        } else {
+            free()
+        }
+    }
+
+    pub(crate) fn note_export(&self) {
+        self.was_exported.store(true, Ordering::Relaxed);
     }
 }
 

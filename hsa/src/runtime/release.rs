@@ -78,6 +78,18 @@ impl Release {
         (V6_0..=V6_2).contains(&self)
     }
 
+    /// Whether virtual memory is mapped for the GPU that is named. 6.0 has the functions, but always
+    /// maps for the memory's owner (`MappedHandleAllowedAgent::EnableAccess` in `runtime.cpp`).
+    pub(crate) fn has_virtual_memory(self) -> bool {
+        self >= V6_1
+    }
+
+    /// Whether the IPC handles of allocations in one block share a token, which freeing any of them
+    /// wipes (`IPCCreate` and `FreeMemory` in `runtime.cpp`, since pull request 795).
+    pub(crate) fn shares_ipc_tokens(self) -> bool {
+        self >= V7
+    }
+
     /// Whether ROCr crashes when it cannot create a queue. [`Queue`](crate::Queue) survives that.
     ///
     /// `GpuAgent::QueueCreate` then releases scratch that it never acquired, and from 7.0

@@ -184,6 +184,25 @@ fn a_dropped_export_is_stale_and_what_is_open_goes_on_working() {
 }
 
 #[test]
+fn threads_export_open_and_drop_at_once() {
+    for mode in MODES {
+        isolated(&mode, || {
+            let (runtime, pool) = (runtime(), gpu(0).pool(PoolKind::Coarse).unwrap());
+            let take_turns = || {
+                for value in 0..100 {
+                    let signal = ExportedSignal::new(&runtime, value).unwrap();
+                    let opened = open_signal(&signal.handle()).unwrap();
+                    assert_eq!(opened.signal().load(), value);
+                    let memory = ExportedMemory::new(pool.allocate(4096).unwrap()).unwrap();
+                    assert_eq!(open_memory(&memory.handle()).unwrap().len(), 4096);
+                }
+            };
+            thread::scope(|scope| (0..4).for_each(|_| _ = scope.spawn(take_turns)));
+        });
+    }
+}
+
+#[test]
 fn a_small_export_is_not_reused_while_it_is_open() {
     for mode in MODES {
         anywhere(&mode, |rig| {
