@@ -44,7 +44,7 @@ impl Device {
     ///
     /// # Errors
     ///
-    /// `Unsupported` before ROCm 6.0.
+    /// `Unsupported` before ROCm 6.1.
     #[doc(alias = "hipMemAddressReserve")]
     pub fn growing_buffer<T: Pod>(&self, max_len: usize) -> Result<GrowingBuffer<T>> {
         self.context().check()?;

@@ -17,12 +17,12 @@ const PAGE: usize = 4096;
 static HANDLES: Mutex<()> = Mutex::new(());
 
 impl Runtime {
-    /// Whether there are [`AddressRange`]s. They need ROCm 6.0, and amdkfd 1.15.
+    /// Whether there are [`AddressRange`]s. They need ROCm 6.1, and amdkfd 1.15.
     #[doc(alias = "HSA_AMD_SYSTEM_INFO_VIRTUAL_MEM_API_SUPPORTED")]
     pub fn has_virtual_memory(&self) -> Result<bool> {
         let attribute = HSA_AMD_SYSTEM_INFO_VIRTUAL_MEM_API_SUPPORTED;
         let operation = "learn whether there is virtual memory";
-        Ok(self.api().hsa_amd_vmem_map.is_present() && self.flag(attribute, operation)?)
+        Ok(self.release().has_virtual_memory() && self.flag(attribute, operation)?)
     }
 }
 
@@ -31,7 +31,7 @@ fn check_request(runtime: &Runtime, bytes: usize, operation: &str) -> Result<()>
     health::check()?;
     if !runtime.has_virtual_memory()? {
         let reason =
-            "virtual memory needs ROCm 6.0 or later, on a driver of that age (amdkfd 1.15)";
+            "virtual memory needs ROCm 6.1 or later, on a driver of that age (amdkfd 1.15)";
         return Err(Error::new(ErrorKind::Unsupported, operation, reason));
     }
     if bytes == 0 || !bytes.is_multiple_of(PAGE) || bytes > isize::MAX as usize {
@@ -195,10 +195,15 @@ impl MemoryPool {
         unsafe {
             call_optional!(
                 api.hsa_amd_vmem_handle_create(self.raw(), bytes, MEMORY_TYPE_PINNED, 0, &mut raw),
-                operation
+                &operation
             )
         }
         .map_err(|error| super::allocation::as_out_of_memory(error).on(owner))?;
+        // ROCr 6.1 reports success when the driver has refused (`MemoryRegion::AllocateImpl`).
+        if raw.handle == 0 {
+            let error = Error::new(ErrorKind::OutOfMemory, operation, "the driver refused it");
+            return Err(error.on(owner).remedy("free some memory, or ask for less"));
+        }
         Ok(PhysicalMemory(Arc::new(Physical {
             runtime: runtime.clone(),
             raw,

@@ -15,8 +15,8 @@ const CHUNK: usize = 2 << 20;
 fn with_range(env: &[(&str, &str)], body: impl FnOnce(&Rig, AddressRange)) {
     anywhere(env, |rig| {
         let range = AddressRange::reserve(&rig.runtime, 1 << 30);
-        if rocr_before(6, 0) {
-            assert_error(range, ErrorKind::Unsupported, &["ROCm 6.0"]);
+        if rocr_before(6, 1) {
+            assert_error(range, ErrorKind::Unsupported, &["ROCm 6.1"]);
         } else {
             body(rig, range.unwrap());
         }
@@ -179,11 +179,11 @@ fn a_failure_at_any_step_releases_the_steps_before() {
             injector.add(Rule::call(&format!("hsa_amd_vmem_{step}")).unwrap());
             let error = all_steps().unwrap_err();
             assert!(
-                error.to_string().contains(step) || rocr_before(6, 0),
+                error.to_string().contains(step) || rocr_before(6, 1),
                 "{error}"
             );
             injector.clear();
-            assert_eq!(all_steps().is_ok(), !rocr_before(6, 0));
+            assert_eq!(all_steps().is_ok(), !rocr_before(6, 1));
             assert_eq!(injector.ledger().unreleased(), [(Resource::Runtime, 0)]);
         }
         assert_eq!(injector.ledger().violations(), [""; 0]);

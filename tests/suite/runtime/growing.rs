@@ -15,8 +15,8 @@ fn with_buffer(env: &[(&str, &str)], body: impl FnOnce(&Rig, GrowingBuffer<u32>)
     isolated(env, || {
         let rig = Rig::new(0);
         let buffer = rig.gpu.growing_buffer(128 * CHUNK);
-        if rocr_before(6, 0) {
-            assert_error(buffer, ErrorKind::Unsupported, &["ROCm 6.0", "GPU 0"]);
+        if rocr_before(6, 1) {
+            assert_error(buffer, ErrorKind::Unsupported, &["ROCm 6.1", "GPU 0"]);
         } else {
             body(&rig, buffer.unwrap());
             assert_no_violations();

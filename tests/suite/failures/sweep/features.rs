@@ -94,7 +94,7 @@ fn ipc() -> Result<()> {
 }
 
 fn growing_buffer() -> Result<()> {
-    if rocr_before(6, 0) {
+    if rocr_before(6, 1) {
         return Ok(());
     }
     let (stream, far) = (Device::open(0)?.stream()?, Device::open(1)?.stream()?);
@@ -132,6 +132,9 @@ fn dma_bufs() -> Result<()> {
         .stream()?
         .alloc::<u8>(8)?
         .export_dma_buf()?;
+    if rocr_before(6, 1) {
+        return Ok(());
+    }
     let dma_buf = pool.allocate_physical(4096)?.export()?;
     let memory = PhysicalMemory::import(gpu.runtime(), dma_buf.as_fd(), 4096)?;
     let mapping = AddressRange::reserve(gpu.runtime(), 4096)?.map(0, &memory)?;

@@ -385,8 +385,11 @@ fn raw_copies(_: &mut Bench) -> Result<()> {
     done.wait_below(1, None)?;
 
     let mut back = RawCopy::new(host.address(), &cpu, device.address(), &gpu, 8);
-    if !hsa_tests::rocr_before(5, 6) {
-        back = back.engine(RawCopy::free_engines(&cpu, &gpu)?[0]);
+    // The engines may still be busy with the ends of earlier copies.
+    if !hsa_tests::rocr_before(5, 6)
+        && let Some(&engine) = RawCopy::free_engines(&cpu, &gpu)?.first()
+    {
+        back = back.engine(engine);
     }
     done.reset(1);
     // SAFETY: as above.

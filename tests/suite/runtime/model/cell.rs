@@ -57,7 +57,7 @@ impl Cell {
             0 | 1 => Memory::Host(stream.device().pinned(len).unwrap()),
             2 => Memory::Host(stream.device().fine_grained(len).unwrap()),
             3 => Memory::Managed(stream.device().managed(len).unwrap()),
-            4 if !hsa_tests::rocr_before(6, 0) => {
+            4 if !hsa_tests::rocr_before(6, 1) => {
                 let mut buffer = stream.device().growing_buffer(GROWING_START + len).unwrap();
                 buffer.resize(GROWING_START + len).unwrap();
                 Memory::Growing(buffer)
