@@ -7,7 +7,7 @@ use hsa::{Error, ErrorKind, Result};
 use super::context::Context;
 use super::fence::Fence;
 use super::start::{Blocker, Location, Waiter};
-use super::timeline::SyncPoint;
+use super::timeline::{Hardware, SyncPoint};
 use crate::order::Point;
 use crate::sync::may_wait;
 
@@ -104,6 +104,7 @@ impl SyncPoint {
     /// Waits until the operation has stopped, however it ended.
     pub(crate) fn wait_until_stopped(self, context: &Context, deadline: Deadline) -> Result<()> {
         context.check_process()?;
+        self.note_wait();
         let mut backoff = Backoff::new(deadline);
         while !self.poll() {
             context.check()?;
@@ -119,6 +120,15 @@ impl SyncPoint {
             slept.map_err(|error| self.explain_timeout(error))?;
         }
         Ok(())
+    }
+
+    /// A wait that finds its work over asks the ring for nothing, but shows the same habit.
+    fn note_wait(self) {
+        if let Hardware::Open(ring) = &mut self.timeline.lock().hardware
+            && ring.submitted() == self.value
+        {
+            ring.note_wait();
+        }
     }
 
     /// Sleeps until something happens on the timeline. It may have happened just before, so this

@@ -265,9 +265,14 @@ impl Ring {
     /// Notes that somebody waits for the packet `value`, and makes sure that a checkpoint proves it.
     #[inline]
     pub(super) fn expect_wait(&mut self, value: u64, pool: &QueuePool) -> Result<()> {
+        self.note_wait();
+        self.flush_to(value, pool)
+    }
+
+    #[inline]
+    pub(super) fn note_wait(&mut self) {
         self.predictor.note_wait();
         self.plain_epoch = NO_EPOCH;
-        self.flush_to(value, pool)
     }
 
     /// Makes sure that a checkpoint proves the packet `value`. Every operation leaves a slot free
