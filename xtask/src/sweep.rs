@@ -29,10 +29,13 @@ enum Points {
 }
 
 pub fn all() -> Result<()> {
-    run(&Args {
-        points: None,
-        rocr: Rocr::V6_3_3,
-    })
+    let sweep = |points, rocr| run(&Args { points, rocr });
+    let outcomes = [
+        sweep(None, Rocr::V6_3_3),
+        sweep(Some(Points::Rocr), Rocr::V7_2_4),
+        sweep(Some(Points::Ioctls), Rocr::V7_2_4),
+    ];
+    outcomes.into_iter().collect()
 }
 
 pub fn run(args: &Args) -> Result<()> {

@@ -13,6 +13,13 @@ use crate::with_rocr::Environment;
 
 const CHIP: &str = "gfx942";
 
+/// Tests of the hardware's barrier between groups. Code for this chip uses atomics instead, which
+/// `runtime::cooperative` tests.
+const NEED_GWS: [&str; 2] = [
+    "the_groups_of_a_cooperative_dispatch_wait_for_each_other",
+    "shares::a_grid_that_could_never_meet_is_an_error",
+];
+
 #[derive(clap::Args)]
 pub struct Args {
     /// The releases of ROCr to run on, after the embedded runtime
@@ -28,10 +35,11 @@ pub fn run(args: &Args) -> Result<()> {
     sh.set_var("HSA_RS_TEST_KERNELS", kernels::of_the_suite_for(CHIP)?);
     sh.set_var("HSA_RS_SIM_CHIP", CHIP);
     let arguments = &args.test_arguments;
+    let skips = &NEED_GWS.map(|name| format!("--skip={name}"));
     let suite = || {
         cmd!(
             sh,
-            "cargo test --workspace --quiet --test=suite -- {arguments...}"
+            "cargo test --workspace --quiet --test=suite -- {skips...} {arguments...}"
         )
     };
 

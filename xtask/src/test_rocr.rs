@@ -12,7 +12,7 @@ use crate::with_rocr::Environment;
 const TARGETS: [&str; 2] = ["suite", "launch"];
 
 /// Tests of what a profiler's queue hides from the program.
-const NOT_WHEN_INTERCEPTED: [&str; 10] = [
+const NOT_WHEN_INTERCEPTED: [&str; 11] = [
     // The hardware never sees these packets, or this ring.
     "simulator::ring::",
     "a_bad_packet_is_an_error",
@@ -22,6 +22,7 @@ const NOT_WHEN_INTERCEPTED: [&str; 10] = [
     "every_complete_overwrite_mends",
     "on_a_shared_queue_only_unfinished_work_fails",
     "results_that_had_finished_on_the_failed_queue_stay_readable",
+    "the_groups_of_a_higher_priority_start_first",
     // The scratch is the real queue's.
     "scratch_comes_with_the_first_kernel_that_needs_it",
     "scratch_that_cannot_grow_ends_only_its_queue",

@@ -102,6 +102,10 @@ impl Environment {
             ("UCX_MEM_EVENTS", "no".into()),
             ("HSA_RS_TEST_ROCR", self.rocr.version().into()),
         ];
+        if self.rocr == Rocr::V6_1_0 {
+            // Otherwise its `hsa_init` corrupts the heap on a busy machine: see docs/rocr.md.
+            variables.push(("HSA_OVERRIDE_CPU_AFFINITY_DEBUG", "0".into()));
+        }
         if self.hip {
             // HIP launches its own copy kernel in larger groups than it was compiled for.
             let allowed = env::var("HSA_RS_SIM_ALLOW").unwrap_or_default();

@@ -35,7 +35,8 @@ fn every_step_of_a_first_stream_can_fail_and_gives_back_what_it_took() {
         "hsa_amd_signal_create",
         "hsa_queue_create",
     ] {
-        isolated(&[], || {
+        // A ring of arguments in the GPU's own memory would need no access to be allowed.
+        isolated(&[("HSA_RS_KERNARGS_IN_VRAM", "off")], || {
             let (injector, gpu) = (Injector::install().unwrap(), Device::open(0).unwrap());
             let first_packet = || gpu.stream()?.record_timed()?.synchronize();
             injector.add(Rule::call(function).unwrap().times(u64::MAX));

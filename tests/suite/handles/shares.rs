@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use hsa::{Allocation, ErrorKind, PoolKind, Priority, Queue, Runtime};
-use hsa_tests::{PATIENCE, assert_error, gpu, isolated, rocr_version, wait_until};
+use hsa_tests::{PATIENCE, assert_error, chip, gpu, isolated, rocr_version, wait_until};
 
 use crate::simulator::rig::*;
 
@@ -32,20 +32,30 @@ fn units_used(rig: &Rig, queue: &Queue) -> BTreeSet<u32> {
     read(&out).into_iter().collect()
 }
 
+/// amdkfd deals the bits of a mask out to the dies in turn, and `HW_ID` does not tell them apart.
+fn dies() -> usize {
+    if chip() == "gfx942" { 8 } else { 1 }
+}
+
 #[test]
 fn groups_run_only_on_the_units_of_the_mask() {
     anywhere(&[], |rig| {
         let builder = Queue::builder(&rig.gpu).size(128);
         let queue = builder.compute_units([0, 1, 8, 109]).build().unwrap();
-        // amdkfd deals the bits out to the eight shader engines in turn.
-        assert_eq!(units_used(rig, &queue), [0x00, 0x10, 0x01, 0x5d].into());
+        // Within a die they go to the shader engines in turn, of which an MI300X has four.
+        let expected = match dies() {
+            1 => BTreeSet::from([0x00, 0x10, 0x01, 0x5d]),
+            _ => BTreeSet::from([0x00, 0x10, 0x13]),
+        };
+        assert_eq!(units_used(rig, &queue), expected);
         queue.set_compute_units(32..64).unwrap();
-        assert_eq!(units_used(rig, &queue).len(), 32);
+        assert_eq!(units_used(rig, &queue).len(), 32 / dies());
 
         // Whoever is given this queue next finds it as new.
         drop(queue);
         let queue = Queue::builder(&rig.gpu).size(128).build().unwrap();
-        assert_eq!(units_used(rig, &queue).len(), 110);
+        let busy = GROUPS.min(rig.gpu.compute_units().unwrap()) as usize;
+        assert_eq!(units_used(rig, &queue).len(), busy.div_ceil(dies()));
     });
 }
 
@@ -61,23 +71,25 @@ fn a_mask_that_would_hang_is_refused() {
         ErrorKind::InvalidArgument,
         &["no kernel would ever run"],
     );
+    let count = gpu(0).compute_units().unwrap();
     assert_error(
-        build(&[3, 110]),
+        build(&[3, count]),
         ErrorKind::InvalidArgument,
-        &["no unit 110"],
+        &[&format!("no unit {count}")],
     );
     if rocr_version().is_some() {
         anywhere(&[("HSA_CU_MASK", "0:0-7")], |rig| {
             let narrowed = rig.queue.set_compute_units(6..20);
             if !hsa_tests::rocr_before(7, 0) {
                 assert_error(narrowed, ErrorKind::Unsupported, &["unset HSA_CU_MASK"]);
-                return assert_eq!(units_used(rig, &rig.queue).len(), 8);
+                return assert_eq!(units_used(rig, &rig.queue).len(), 8 / dies());
             }
             narrowed.unwrap();
-            assert_eq!(units_used(rig, &rig.queue), [0x60, 0x70].into());
+            let expected: &[u32] = if dies() == 1 { &[0x60, 0x70] } else { &[0] };
+            assert_eq!(Vec::from_iter(units_used(rig, &rig.queue)), expected);
             let outside = rig.queue.set_compute_units(8..20);
             assert_error(outside, ErrorKind::InvalidArgument, &["HSA_CU_MASK"]);
-            assert_eq!(units_used(rig, &rig.queue).len(), 8);
+            assert_eq!(units_used(rig, &rig.queue).len(), 8 / dies());
         });
     }
 }

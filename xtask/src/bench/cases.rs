@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use Peer::{Hip, Llvm, Ours, OursHip, OursOpenmp, Raw};
-use Target::{AtMost, Cheaper, HalfTheInstructions, Instructions, PartOf, SlowsLikeRaw};
+use Target::{AtMost, Cheaper, Instructions, PartOf, PartOfPeer, SlowsLikeRaw};
 
 /// By the name of the case, and the column.
 pub type Figures<T> = BTreeMap<(&'static str, Peer), T>;
@@ -79,7 +79,8 @@ pub enum Target {
     SlowsLikeRaw(f64),
     /// We take at most so many instructions.
     Instructions(f64),
-    HalfTheInstructions(Peer),
+    /// We take at most this part of the peer's instructions.
+    PartOfPeer(Peer, f64),
     /// We take at most this part of our instructions in that case.
     PartOf(&'static str, f64),
 }
@@ -291,7 +292,7 @@ pub static CASES: &[Case] = &[
         name: "target_region",
         figure: Figure::Instructions,
         peers: &[OursOpenmp, Llvm],
-        targets: &[HalfTheInstructions(Llvm)],
+        targets: &[PartOfPeer(Llvm, 0.333)],
         ..ROUND_TRIP
     },
     Case {

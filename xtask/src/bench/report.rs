@@ -101,9 +101,9 @@ impl Report {
                 let name = format!("ours / our `{other}`, in instructions");
                 (name, instructions(Ours)? / whole, most)
             }
-            Target::HalfTheInstructions(peer) => {
+            Target::PartOfPeer(peer, most) => {
                 let name = format!("ours / {}, in instructions", peer.title());
-                (name, instructions(Ours)? / instructions(peer)?, 0.5)
+                (name, instructions(Ours)? / instructions(peer)?, most)
             }
         };
         let (bound, met) = match target {

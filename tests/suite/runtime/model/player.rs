@@ -367,6 +367,11 @@ impl<'a> Player<'a> {
                 assert_eq!(refused.unwrap_err().kind(), ErrorKind::InvalidArgument);
                 return;
             }
+            2 | 3 => {
+                let together = Grid::covering(n, 64).cooperative(true);
+                // SAFETY: the kernel touches n elements.
+                unsafe { stream.launch(&rig.step, together, (output, n, k)) }
+            }
             0..15 => rig.step(stream, output, k),
             // The second stream of each such graph is one more that may be busy.
             15..20 if world.scenario.queues < Scenario::PLENTY_OF_QUEUES => {
