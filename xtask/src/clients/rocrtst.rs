@@ -14,9 +14,10 @@ const SUITES: [&str; 2] = ["rocrtstFunc.", "rocrtstNeg."];
 /// its alignment, and the other calls `hsa_init` two billion times.
 const TOO_SLOW: [&str; 2] = ["Memory_Alignment_Test", "Max_Reference_Count"];
 
-/// This one calls `hsa_init` and `hsa_shut_down` from many threads at once, and now and then ends in
-/// a segmentation fault inside ROCr. `hsa` makes those calls under a lock.
-const UNSTEADY: &str = "Concurrent_Init_Shutdown_Test";
+/// These call `hsa_init` from many threads at once, and now and then crash. The lock that ROCr takes
+/// there is a local static (`bootstrap_lock` in runtime.h), and it is compiled without guards for
+/// those, so two first callers can each make one. `hsa` makes the call under a lock of its own.
+const UNSTEADY: [&str; 2] = ["Concurrent_Init_Test", "Concurrent_Init_Shutdown_Test"];
 
 /// These pass over the pools to which they do not apply, and say so. In any other test, a skip
 /// means that the driver lacks a feature.
@@ -73,7 +74,7 @@ pub fn run(sh: &Shell, out: &Path) -> Result<()> {
             suite = line;
             continue;
         };
-        let is_left_out = TOO_SLOW.contains(&test) || test == UNSTEADY;
+        let is_left_out = TOO_SLOW.contains(&test) || UNSTEADY.contains(&test);
         if !SUITES.contains(&suite) || test.starts_with("DISABLED_") || is_left_out {
             continue;
         }
