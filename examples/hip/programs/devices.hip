@@ -79,7 +79,6 @@ int main() {
   CHECK(fetch(copy) == 7);
 
   OK(hipDeviceReset());
-  TRY(hipFree(copy));
   CHECK(fetch(new_number()) == 0);
 
   for (int status : (int[]){0, 1, 2, 9, 12, 13, 21, 98, 100, 101, 200, 209, 301, 400, 401, 500, 600, 700, 709, 719, 720,
