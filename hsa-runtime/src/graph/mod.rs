@@ -68,6 +68,10 @@ pub struct Node<P> {
     signature: PhantomData<fn(P) -> P>,
 }
 
+// A node never changes, and its plan is only ever compared.
+impl<P> std::panic::UnwindSafe for Node<P> {}
+impl<P> std::panic::RefUnwindSafe for Node<P> {}
+
 impl<P> Node<P> {
     fn new(graph: u64, index: usize, kernel: &Kernel<P>) -> Self {
         Self {

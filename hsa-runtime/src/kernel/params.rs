@@ -37,11 +37,11 @@ pub(super) mod sealed {
     }
 
     /// One argument's part of [`Resolve`](super::Resolve).
-    pub trait Pass<P> {
-        fn resolve(&self) -> impl Put<P>;
+    pub trait Put<P> {
+        fn resolve(&self) -> impl Resolved<P>;
     }
 
-    pub trait Put<P> {
+    pub trait Resolved<P> {
         fn put<'s, S: Sink<'s>>(&'s self, sink: &mut S) -> Result<(), S::Error>;
     }
 
@@ -51,7 +51,7 @@ pub(super) mod sealed {
 
     pub trait Writable<T>: Readable<T> {}
 }
-use sealed::{Pass, Put, Readable, Shaped, Writable};
+use sealed::{Put, Readable, Resolved, Shaped, Writable};
 
 /// The type of one kernel parameter: any [`Pod`] by value, [`In`], [`Out`], [`InOut`],
 /// [`InSlice`], [`OutSlice`], [`InOutSlice`], [`DevicePtr`], [`Bool`], [`Local`] or
@@ -68,8 +68,8 @@ impl<S: Shapes> Signature for S {}
     message = "`{Self}` cannot be passed for a kernel parameter of type `{P}`",
     note = "`In<T>` takes `&buffer`, `Out<T>` and `InOut<T>` take `&mut buffer`, and a scalar takes its own type"
 )]
-pub trait Arg<P>: Pass<P> {}
-impl<P, A: Pass<P>> Arg<P> for A {}
+pub trait Arg<P>: Put<P> {}
+impl<P, A: Put<P>> Arg<P> for A {}
 
 /// Values for the signature `S`: a tuple of [`Arg`]s, [`Arguments`](crate::Arguments) or
 /// [`RawArguments`](crate::RawArguments), each by itself or in a [`Tracked`](crate::Tracked).
@@ -83,9 +83,9 @@ impl<S, A: Resolve<S>> Args<S> for A {}
 /// Passes values as they are.
 macro_rules! by_value {
     ($([$($generics:tt)*] $value:ty => $param:ty;)*) => {$(
-        impl<$($generics)*> Pass<$param> for $value {
+        impl<$($generics)*> Put<$param> for $value {
             #[inline(always)]
-            fn resolve(&self) -> impl Put<$param> {
+            fn resolve(&self) -> impl Resolved<$param> {
                 *self
             }
         }
@@ -103,7 +103,7 @@ impl<T: Pod> Shaped for T {
     const SHAPE: Shape = Shape::Value(size_of::<T>(), Typed::of::<T>());
 }
 
-impl<T: Pod> Put<T> for T {
+impl<T: Pod> Resolved<T> for T {
     #[inline(always)]
     fn put<'s, S: Sink<'s>>(&'s self, sink: &mut S) -> Result<(), S::Error> {
         sink.value(bytemuck::bytes_of(self))
@@ -114,7 +114,7 @@ impl Shaped for DevicePtr {
     const SHAPE: Shape = Shape::Pointer(Typed::ANY);
 }
 
-impl Put<DevicePtr> for DevicePtr {
+impl Resolved<DevicePtr> for DevicePtr {
     #[inline(always)]
     fn put<'s, S: Sink<'s>>(&'s self, sink: &mut S) -> Result<(), S::Error> {
         sink.untracked();
@@ -131,7 +131,7 @@ impl Shaped for Bool {
     const SHAPE: Shape = Shape::Value(1, Typed::of::<bool>());
 }
 
-impl Put<Bool> for bool {
+impl Resolved<Bool> for bool {
     #[inline(always)]
     fn put<'s, S: Sink<'s>>(&'s self, sink: &mut S) -> Result<(), S::Error> {
         sink.value(&[u8::from(*self)])
@@ -153,7 +153,7 @@ impl Shaped for Local {
     const SHAPE: Shape = Shape::Local;
 }
 
-impl Put<Local> for Local {
+impl Resolved<Local> for Local {
     fn put<'s, S: Sink<'s>>(&'s self, sink: &mut S) -> Result<(), S::Error> {
         sink.local(self.0)
     }
@@ -172,17 +172,17 @@ impl<P: Shaped> Shaped for Reinterpret<P> {
     const SHAPE: Shape = P::SHAPE.reinterpreted();
 }
 
-impl<P, A: Pass<P>> Pass<Reinterpret<P>> for A {
+impl<P, A: Put<P>> Put<Reinterpret<P>> for A {
     #[inline(always)]
-    fn resolve(&self) -> impl Put<Reinterpret<P>> {
-        Pass::<P>::resolve(self)
+    fn resolve(&self) -> impl Resolved<Reinterpret<P>> {
+        Put::<P>::resolve(self)
     }
 }
 
-impl<P, A: Put<P>> Put<Reinterpret<P>> for A {
+impl<P, A: Resolved<P>> Resolved<Reinterpret<P>> for A {
     #[inline(always)]
     fn put<'s, S: Sink<'s>>(&'s self, sink: &mut S) -> Result<(), S::Error> {
-        Put::<P>::put(self, sink)
+        Resolved::<P>::put(self, sink)
     }
 }
 
@@ -197,14 +197,14 @@ macro_rules! buffer_params {
                 Shape::$shape(Typed::of::<T>().read_only(matches!(Access::$access, Access::Read)));
         }
 
-        impl<T: Pod, V: $bound<T>> Pass<$param<T>> for V {
+        impl<T: Pod, V: $bound<T>> Put<$param<T>> for V {
             #[inline(always)]
-            fn resolve(&self) -> impl Put<$param<T>> {
+            fn resolve(&self) -> impl Resolved<$param<T>> {
                 self.view()
             }
         }
 
-        impl<T: Pod> Put<$param<T>> for View<'_> {
+        impl<T: Pod> Resolved<$param<T>> for View<'_> {
             #[inline(always)]
             fn put<'s, S: Sink<'s>>(&'s self, sink: &mut S) -> Result<(), S::Error> {
                 sink.uses(self, Access::$access)?;
@@ -281,21 +281,21 @@ macro_rules! tuples {
             const SHAPES: Option<&'static [Shape]> = Some(&[$($param::SHAPE),*]);
         }
 
-        impl<$($param, $arg: Pass<$param>),*> Resolve<($($param,)*)> for ($($arg,)*) {
+        impl<$($param, $arg: Put<$param>),*> Resolve<($($param,)*)> for ($($arg,)*) {
             #[inline(always)]
             #[allow(non_snake_case, clippy::unused_unit)]
             fn resolve(&self) -> impl Visit<($($param,)*)> {
                 let ($($arg,)*) = self;
-                ($(Pass::<$param>::resolve($arg),)*)
+                ($(Put::<$param>::resolve($arg),)*)
             }
         }
 
-        impl<$($param, $arg: Put<$param>),*> Visit<($($param,)*)> for ($($arg,)*) {
+        impl<$($param, $arg: Resolved<$param>),*> Visit<($($param,)*)> for ($($arg,)*) {
             #[inline(always)]
             #[allow(non_snake_case)]
             fn visit<'s, S: Sink<'s>>(&'s self, _sink: &mut S) -> Result<(), S::Error> {
                 let ($($arg,)*) = self;
-                $(Put::<$param>::put($arg, _sink)?;)*
+                $(Resolved::<$param>::put($arg, _sink)?;)*
                 Ok(())
             }
         }

@@ -57,8 +57,6 @@ pub enum ErrorKind {
     Panicked,
     /// Something else still uses it.
     InUse,
-    /// The process that shared a buffer or a signal has ended, or no longer shares it.
-    Disconnected,
     /// The call was made in a child forked after the runtime had started.
     Forked,
     /// A file or another program failed.
@@ -67,6 +65,8 @@ pub enum ErrorKind {
     Other,
     /// A compiler refused the source. [`Error::diagnostics`] says why.
     Compilation,
+    /// The process that shared a buffer or a signal has ended, or no longer shares it.
+    Disconnected,
 }
 
 /// What was tried, on which device, why it failed and what to do, displayed as one line.

@@ -165,9 +165,14 @@ pub fn python(name: &str, specs: &[&str]) -> Result<PathBuf> {
 /// Builds a program from crates.io in `target/packages/NAME`, and returns its path.
 pub fn cargo_tool(name: &str) -> Result<PathBuf> {
     let prefix = install_once(&folder().join(name), name, |sh, prefix| {
+        // A tool's own profile may optimise its dependencies, which takes several times as long.
+        let quickly = [
+            "--config=profile.dev.package.'*'.opt-level=0",
+            "--config=profile.dev.debug=false",
+        ];
         let install = cmd!(
             sh,
-            "cargo install --quiet --debug --locked --root {prefix} {name}"
+            "cargo install --quiet --debug {quickly...} --locked --root {prefix} {name}"
         );
         run_tool(install, "install Rust")
     })?;

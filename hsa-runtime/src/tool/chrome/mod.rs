@@ -33,6 +33,9 @@ pub struct ChromeTrace {
     owner: u32,
 }
 
+// No user's code runs under its lock, so a panic cannot leave it half changed.
+impl std::panic::UnwindSafe for ChromeTrace {}
+
 /// What the trace shares with the thread that flushes it.
 #[derive(Debug)]
 struct Shared {
