@@ -310,6 +310,10 @@ impl Maps {
 
     /// An item of no size is a pointer, which also matches between a mapping and its base.
     fn find(&mut self, begin: usize, size: usize) -> Option<&mut Mapping> {
+        // Most point at the start of one, and looking up a key costs far less than a range.
+        if size == 0 && self.table.contains_key(&begin) {
+            return self.table.get_mut(&begin);
+        }
         let end = begin.saturating_add(size.max(1));
         if size == 0 && self.overlapping(begin, end).is_none() {
             let (_, next) = self.table.range_mut(begin..).next()?;
