@@ -87,15 +87,24 @@ impl FencePool {
     }
 
     /// A fence that needs no call of the driver.
-    #[inline]
+    #[inline(always)]
     pub(super) fn reuse(&mut self) -> Option<Fence> {
-        for _ in 0..CANDIDATES {
-            let fence = self.0.pop_front()?;
-            if fence.0.is_unique() {
-                fence.signal().reset(1);
-                return Some(fence);
+        if !self.has_spare() {
+            self.find_spare()?;
+        }
+        let fence = self.0.pop_front()?;
+        fence.signal().reset(1);
+        Some(fence)
+    }
+
+    /// Sends those that others still hold to the back.
+    #[cold]
+    fn find_spare(&mut self) -> Option<()> {
+        for _ in 0..CANDIDATES.min(self.0.len()) {
+            self.0.rotate_left(1);
+            if self.has_spare() {
+                return Some(());
             }
-            self.0.push_back(fence);
         }
         None
     }

@@ -1,6 +1,6 @@
 //! Starting the commonest operations with everything else left out.
 //!
-//! Both functions here serve a stream that carries on where it is, on a ring. They decline whatever
+//! The functions here serve a stream that carries on where it is, on a ring. They decline whatever
 //! needs more thought, and [`QueuePool::start`] then does it.
 
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use hsa::Dispatch;
 use super::in_flight::Owner;
 use super::operation::{Batch, Kernel};
 use super::pool::QueuePool;
-use super::ring::{Awaited, FewAwaited};
+use super::ring::{Awaited, EventWait, FewAwaited};
 use super::timeline::{Hardware, SyncPoint};
 use crate::order::{Dependency, Point, StreamId};
 
@@ -59,6 +59,40 @@ impl SyncPoint {
         Some(self.timeline.point(value))
     }
 
+    /// The short way to make `stream`, whose latest operation this is, wait for `event`.
+    #[inline(always)]
+    pub(crate) fn append_wait(
+        self,
+        pool: &QueuePool,
+        stream: StreamId,
+        event: Self,
+    ) -> Option<Self> {
+        let awaited = if event.timeline.id() == self.timeline.id() {
+            None
+        } else {
+            event.fence_for(pool)?
+        };
+        let Hardware::Open(ring) = &mut self.timeline.lock().hardware else {
+            return None;
+        };
+        if ring.last_stream() != Some(stream) || self.has_failed() || event.has_failed() {
+            return None;
+        }
+        let Some(awaited) = awaited else {
+            return (event == self || event.has_succeeded()).then_some(self);
+        };
+        // As in `try_queue`: either recovery finds the barrier, or the withdrawal shows here.
+        if awaited.fence.is_withdrawn() {
+            return None;
+        }
+        let wait = EventWait {
+            stream,
+            previous: self,
+            event,
+        };
+        Some(self.timeline.point(ring.append_wait(wait, awaited)?))
+    }
+
     /// The short way to put `follower` on the ring of this point, its stream's latest. All else that it
     /// follows must be on rings too, and be in no trouble.
     ///
@@ -72,8 +106,10 @@ impl SyncPoint {
     ) -> Option<Self> {
         let mut awaited = FewAwaited::new();
         for &Dependency { point, .. } in follower.after {
-            if point.timeline.id() != self.timeline.id() {
-                point.add_fence(pool, &mut awaited)?;
+            if point.timeline.id() != self.timeline.id()
+                && let Some(fence) = point.fence_for(pool)?
+            {
+                awaited.try_push(fence).ok()?;
             }
         }
 
@@ -101,16 +137,16 @@ impl SyncPoint {
         Some(self.timeline.point(value))
     }
 
-    /// Adds the fence that a queue of `waiter` has to wait for, unless this has stopped.
+    /// The fence that a queue of `waiter` has to wait for, which is none once this has stopped.
     #[inline(always)]
-    fn add_fence(self, waiter: &QueuePool, awaited: &mut FewAwaited) -> Option<()> {
+    fn fence_for(self, waiter: &QueuePool) -> Option<Option<Awaited>> {
         if self.has_stopped() {
-            return Some(());
+            return Some(None);
         }
         let state = &mut *self.timeline.lock();
         self.timeline.retire(state);
         if self.has_stopped() {
-            return Some(());
+            return Some(None);
         }
         let (Hardware::Open(ring), Some(pool)) = (&mut state.hardware, &state.pool) else {
             return None;
@@ -122,12 +158,11 @@ impl SyncPoint {
         let is_external = !std::ptr::eq(waiter, &**pool) || ring.has_external_writes();
         let checkpoint = ring.checkpoint_for(self.value)?;
         checkpoint.is_awaited = true;
-        let fence = Awaited {
+        Some(Some(Awaited {
             fence: checkpoint.fence.clone(),
             is_external,
             can_fail: true,
             is_blocking: false,
-        };
-        awaited.try_push(fence).ok()
+        }))
     }
 }

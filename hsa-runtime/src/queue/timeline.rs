@@ -266,6 +266,11 @@ impl SyncPoint {
         self.timeline.failures.lock().cause_of(self.value).cloned()
     }
 
+    #[cold]
+    fn has_cause(self) -> bool {
+        self.timeline.failures.lock().cause_of(self.value).is_some()
+    }
+
     /// A stream whose later work is sure to follow this operation.
     pub(crate) fn follower(self) -> Option<StreamId> {
         let state = self.timeline.lock();
@@ -303,9 +308,9 @@ impl Point for SyncPoint {
         self.value <= self.timeline.completed()
     }
 
-    #[inline]
+    #[inline(always)]
     fn has_failed(self) -> bool {
-        self.failure().is_some()
+        self.value <= self.timeline.last_failed.load(Ordering::Acquire) && self.has_cause()
     }
 }
 

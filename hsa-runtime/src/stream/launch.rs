@@ -77,6 +77,9 @@ impl Stream {
         if tool::active() || !plan.is_plain(device, grid, args) {
             return None;
         }
+        // An empty buffer goes the full way. Asking first spares each later walk the question.
+        let uses = UsesOf(args, PhantomData);
+        uses.try_each(|_| Some(()))?;
         device.make_room_for_scratch(plan.scratch_bytes()).ok()?;
         let mut reach = Reach::new(device, self.submitter.context().exposure_fences());
         args.visit(&mut reach).ok()?;
@@ -84,7 +87,7 @@ impl Stream {
         // plain, and gets a block of the size that it asks for.
         let launched = unsafe {
             self.submitter.try_launch(
-                &UsesOf(args, PhantomData),
+                &uses,
                 queue::Kernel {
                     kernarg: (plan.entry.kernarg.0, queue::KERNARG_ALIGN),
                     footprint: reach.footprint,
@@ -301,7 +304,6 @@ impl<'a, F: FnMut(Use<'a>) -> Option<()>> Sink<'a> for EachUse<F> {
 
     #[inline(always)]
     fn uses(&mut self, view: &View<'a>, access: Access) -> Result<(), ()> {
-        // An empty buffer ends each walk at the same place, and so sends the launch the full way.
         self.0(view.used(access).ok_or(())?).ok_or(())
     }
 }

@@ -162,14 +162,7 @@ impl Submitter {
         let Some(tail) = &mut state.tail else {
             return false;
         };
-        let follower = Follower {
-            stream: self.id,
-            after: &[Dependency::result(*tail), Dependency::result(point)],
-            batch: None,
-            owners: &[],
-        };
-        // SAFETY: a barrier runs no device code.
-        let barrier = unsafe { tail.append_after(&self.pool, &follower) };
+        let barrier = tail.append_wait(&self.pool, self.id, point);
         barrier.map(|barrier| *tail = barrier).is_some()
     }
 

@@ -279,7 +279,7 @@ impl Queue {
     }
 
     /// Whether `wanted` packets fit now. It asks the GPU only when the ring looks full.
-    #[inline]
+    #[inline(always)]
     pub fn has_room(&mut self, wanted: usize) -> bool {
         let Self {
             cursor,
@@ -315,7 +315,7 @@ impl Queue {
         unsafe { cursor.try_submit(&self.hardware, packets) }
     }
 
-    /// The cheapest way to submit one packet, which leaves room for `spare` more.
+    /// The cheapest way to submit a packet or two, which leaves room for `spare` more.
     ///
     /// It never asks the GPU how far it has got, and serves only ordinary queues. So false, with
     /// nothing submitted, means only that [`try_submit`](Self::try_submit) has to be asked instead.
@@ -325,10 +325,10 @@ impl Queue {
     /// As for [`submit`](Self::submit). The process must not be a forked child, which
     /// [`Runtime::check`](crate::Runtime::check) rules out.
     #[inline(always)]
-    pub unsafe fn try_push(&mut self, packet: Packet, spare: u32) -> bool {
+    pub unsafe fn try_push<const N: usize>(&mut self, packets: [Packet; N], spare: u32) -> bool {
         let cursor = (self.cursor.get_mut()).unwrap_or_else(PoisonError::into_inner);
-        // SAFETY: the caller vouches for the packet.
-        *self.is_plain.get_mut() && unsafe { cursor.try_push(&self.hardware, packet, spare) }
+        // SAFETY: the caller vouches for the packets.
+        *self.is_plain.get_mut() && unsafe { cursor.try_push(&self.hardware, packets, spare) }
     }
 
     /// What the last `count` packets have where a dispatch has its kernel object, oldest first, as

@@ -123,24 +123,32 @@ impl Cursor {
         Some(first)
     }
 
-    /// Publishes one packet, if that leaves room for `spare` more as far as is known without asking
-    /// the hardware.
+    /// Publishes a packet or two, if that leaves room for `spare` more as far as is known without
+    /// asking the hardware.
     ///
     /// # Safety
     ///
-    /// The packet is safe to run.
+    /// The packets are safe to run.
     #[inline(always)]
-    pub(super) unsafe fn try_push(&mut self, ring: &impl Ring, packet: Packet, spare: u32) -> bool {
-        let index = self.write;
-        if index + u64::from(spare) >= self.limit
-            || ring.compare_and_swap_write_index(index, index + 1) != index
+    pub(super) unsafe fn try_push<const N: usize>(
+        &mut self,
+        ring: &impl Ring,
+        packets: [Packet; N],
+        spare: u32,
+    ) -> bool {
+        const { assert!(0 < N && N <= BATCH as usize) };
+        let (first, last) = (self.write, self.write + (N as u64 - 1));
+        if last + u64::from(spare) >= self.limit
+            || ring.compare_and_swap_write_index(first, last + 1) != first
         {
             return false;
         }
-        self.write = index + 1;
-        // SAFETY: the slot is reserved, and the caller vouches for the packet.
-        unsafe { ring.write_packet(index, packet) };
-        ring.ring_doorbell(index);
+        self.write = last + 1;
+        for (offset, packet) in packets.iter().enumerate() {
+            // SAFETY: the slot is reserved, and the caller vouches for the packet.
+            unsafe { ring.write_packet(first + offset as u64, *packet) };
+        }
+        ring.ring_doorbell(last);
         true
     }
 

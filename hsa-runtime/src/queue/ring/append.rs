@@ -3,7 +3,7 @@
 use hsa::{Dispatch, Scope};
 
 use super::write::{Packets, barrier_for};
-use super::{Backup, FewAwaited, KernelBackup, Ring, Wait};
+use super::{Awaited, Backup, EventWait, FewAwaited, KernelBackup, Ring, Wait};
 use crate::order::{Dependencies, Footprint, NO_EPOCH, StreamId};
 use crate::queue::fence::Fence;
 use crate::queue::operation::{Kernel, Observer, Operation, Work};
@@ -71,7 +71,7 @@ impl Ring {
         let plain = with_fences(packet.kernarg(kernarg), false, false);
         // SAFETY: the caller answers for the kernel, and the ring keeps its arguments. A slot is left
         // for a checkpoint.
-        if needs_nothing && unsafe { self.queue.try_push(plain.into(), 1) } {
+        if needs_nothing && unsafe { self.queue.try_push([plain.into()], 1) } {
             self.submitted += 1;
             self.is_dirty = true;
             self.predictor.note_kernel();
@@ -89,6 +89,48 @@ impl Ring {
         }
         self.last_stream = Some(stream);
         Some(self.submitted)
+    }
+
+    /// Writes `wait` as a barrier for `awaited`, and returns its value. It declines as
+    /// [`append`](Self::append) does.
+    #[inline(always)]
+    pub(in crate::queue) fn append_wait(
+        &mut self,
+        wait: EventWait,
+        awaited: Awaited,
+    ) -> Option<u64> {
+        // The mark of arrival, the barrier, and a checkpoint.
+        if !self.queue.has_room(3) {
+            return None;
+        }
+        self.look_for_passed_waits();
+        let barrier = barrier_for(std::slice::from_ref(&awaited)).ok()?;
+        let mut arrival = None;
+        // SAFETY: the packets name only the ring's own signal, and a fence that it keeps from now on.
+        unsafe {
+            if self.flushed < self.submitted {
+                let arrivals = self.arrivals.as_mut()?;
+                arrival = Some(arrivals.count_mark());
+                let mark = arrivals.mark();
+                self.publish_few([mark, barrier]);
+            } else {
+                self.publish_few([barrier]);
+            }
+        }
+        let value = self.submitted;
+        self.plain_epoch = NO_EPOCH;
+        if awaited.is_external {
+            self.visibility.waits_for_external(value);
+        }
+        self.waits.push_back(Wait {
+            fence: awaited.fence,
+            value,
+            before: value - 1,
+            arrival,
+            is_blocking: false,
+            backup: Some(wait),
+        });
+        Some(value)
     }
 
     /// Writes `follower` behind one barrier for `awaited`, and returns its value. It declines as
@@ -140,6 +182,7 @@ impl Ring {
                 before,
                 arrival,
                 is_blocking: false,
+                backup: None,
             });
         }
         if !self.waits.is_empty() {
@@ -187,7 +230,7 @@ impl Ring {
         }
         let packet = self.complete_kernel(launch.value, footprint, epoch, launch.packet, &fence);
         // SAFETY: the caller makes the same promise, and the checkpoint keeps the fence.
-        unsafe { self.publish_one(packet.into()) };
+        unsafe { self.publish_few([packet.into()]) };
         self.note_kernel(fence, None);
         if !self.waits.is_empty() {
             self.kernel_backups.push_back(*launch);

@@ -110,6 +110,17 @@ struct Wait {
     arrival: Option<i64>,
     /// See [`Awaited::is_blocking`].
     is_blocking: bool,
+    /// The operation itself, if it is a wait for an event that came the short way.
+    backup: Option<EventWait>,
+}
+
+/// A stream's wait for an event.
+#[derive(Clone, Copy)]
+pub(super) struct EventWait {
+    pub(super) stream: StreamId,
+    /// The stream's operation before it.
+    pub(super) previous: SyncPoint,
+    pub(super) event: SyncPoint,
 }
 
 struct Backup {
@@ -247,23 +258,22 @@ impl Ring {
     }
 
     /// The first checkpoint that proves the packet `value`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn checkpoint_for(&mut self, value: u64) -> Option<&mut Checkpoint> {
-        // Most often it is the latest, which needs no search.
-        let count = self.checkpoints.len();
-        let index = match self.checkpoints.get(count.wrapping_sub(2)) {
-            Some(earlier) if earlier.value >= value => {
-                self.checkpoints.partition_point(|it| it.value < value)
-            }
-            _ => count.checked_sub(1)?,
-        };
-        self.checkpoints
-            .get_mut(index)
-            .filter(|it| it.value >= value)
+        // Most often it is the latest packet, which needs no search.
+        if value == self.flushed {
+            return self.checkpoints.back_mut().filter(|it| it.value == value);
+        }
+        self.search_checkpoints(value)
+    }
+
+    fn search_checkpoints(&mut self, value: u64) -> Option<&mut Checkpoint> {
+        let index = self.checkpoints.partition_point(|it| it.value < value);
+        self.checkpoints.get_mut(index)
     }
 
     /// Notes that somebody waits for the packet `value`, and makes sure that a checkpoint proves it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn expect_wait(&mut self, value: u64, pool: &QueuePool) -> Result<()> {
         self.note_wait();
         self.flush_to(value, pool)
@@ -280,9 +290,15 @@ impl Ring {
     #[inline]
     pub(super) fn flush_to(&mut self, value: u64, pool: &QueuePool) -> Result<()> {
         if value > self.flushed {
-            let fence = self.fences.take(pool.agent())?;
-            self.write_checkpoint(fence, None);
+            return self.flush(pool);
         }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn flush(&mut self, pool: &QueuePool) -> Result<()> {
+        let fence = self.fences.take(pool.agent())?;
+        self.write_checkpoint(fence, None);
         Ok(())
     }
 
@@ -309,12 +325,12 @@ impl Ring {
             .fences(Scope::None, release)
             .completion(fence.signal());
         // SAFETY: the packet names only the fence, which the checkpoint keeps.
-        unsafe { self.publish_one(barrier.into()) };
+        unsafe { self.publish_few([barrier.into()]) };
         self.add_checkpoint(fence, observer);
     }
 
     /// Notes that the latest packet completes `fence`.
-    #[inline]
+    #[inline(always)]
     fn add_checkpoint(&mut self, fence: Fence, observer: Option<Observer>) {
         self.checkpoints.push_back(Checkpoint {
             value: self.submitted,
@@ -346,14 +362,14 @@ impl Ring {
     /// # Safety
     ///
     /// As for [`publish`](Self::publish).
-    #[inline(never)]
-    unsafe fn publish_one(&mut self, packet: Packet) {
+    #[inline(always)]
+    unsafe fn publish_few<const N: usize>(&mut self, packets: [Packet; N]) {
         // SAFETY: the caller makes the same promise, and a forked child never gets a timeline's lock.
         unsafe {
-            if self.queue.try_push(packet, 0) {
-                self.submitted += 1;
+            if self.queue.try_push(packets, 0) {
+                self.submitted += N as u64;
             } else {
-                self.publish(&[packet]);
+                self.publish(&{ packets });
             }
         }
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use hsa::Result;
 use smallvec::{SmallVec, smallvec};
 
-use super::{KernelBackup, Ring};
+use super::{EventWait, KernelBackup, Ring};
 use crate::order::{Dependency, StreamId, finished_before};
 use crate::queue::class::QueueClass;
 use crate::queue::external::Handover;
@@ -58,6 +58,9 @@ impl Ring {
         let kept = self.kernel_backups.partition_point(|it| it.value <= last);
         let kernels = self.kernel_backups.split_off(kept).into_iter();
         operations.extend(kernels.map(|it| (it.value, self.restore(it))));
+        let waits = self.waits.iter_mut().filter(|it| it.value > last);
+        let waits = Vec::from_iter(waits.filter_map(|it| Some((it.value, it.backup.take()?))));
+        operations.extend((waits.into_iter()).map(|(value, it)| (value, self.restore_wait(it))));
         operations.sort_by_key(|(value, _)| *value);
         let (restored, mut observers) = (operations.len(), Vec::new());
 
@@ -99,6 +102,14 @@ impl Ring {
             stream: backup.stream,
             after: smallvec![Dependency::result(backup.previous)],
             ..self.internal(Work::Launch(Box::new(launch)))
+        }
+    }
+
+    fn restore_wait(&self, wait: EventWait) -> Operation {
+        Operation {
+            stream: wait.stream,
+            after: SmallVec::from_iter([wait.previous, wait.event].map(Dependency::result)),
+            ..self.internal(Work::Barrier)
         }
     }
 

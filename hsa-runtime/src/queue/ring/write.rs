@@ -128,6 +128,7 @@ impl Ring {
                 before,
                 arrival,
                 is_blocking: awaited.is_blocking,
+                backup: None,
             });
         }
         if is_blocking {
