@@ -9,10 +9,10 @@ use hsa_sys::hsa_amd_ipc_memory_t;
 use super::fragments::{BLOCK_SIZE, Token};
 use super::handle::{IpcHandle, Kind};
 use super::lease::{self, Lease};
-use super::orphans;
+use super::{opening, orphans};
 use crate::ffi::{self, call_optional};
 use crate::runtime::health;
-use crate::{Agent, Allocation, Error, ErrorKind, Result, Runtime, lock};
+use crate::{Agent, Allocation, Error, ErrorKind, Result, Runtime};
 
 impl Allocation {
     /// A dma-buf of this VRAM, which network libraries register for RDMA. It keeps the memory alive.
@@ -194,32 +194,27 @@ impl ImportedMemory {
         let mut agents = Vec::from_iter(gpus.iter().map(|gpu| gpu.raw()));
         agents.sort_by_key(|agent| agent.handle);
         agents.dedup();
-        let (runtime, mut start) = (first.runtime(), ptr::null_mut());
-        let (api, count) = (runtime.api(), agents.len() as u32);
-        let _alone = lock(&super::OPENING);
-        // SAFETY: the caller vouches for the handle, and the list holds `count` valid agents.
-        let opened = unsafe {
-            call_optional!(
-                api.hsa_amd_ipc_memory_attach(
-                    &raw,
-                    handle.size(),
-                    count,
-                    agents.as_ptr(),
-                    &mut start
-                ),
-                OPERATION
-            )
-        };
-        let memory = opened.map(|()| Self {
-            runtime: runtime.clone(),
-            address: start.expose_provenance() as u64,
-            handle: *handle,
-            _lease: lease,
-            owned: true,
+        let (runtime, handle) = (first.runtime().clone(), *handle);
+        let opened = opening::open(handle.lease(), OPERATION, move || {
+            let (api, mut start) = (runtime.api(), ptr::null_mut());
+            let (count, list) = (agents.len() as u32, agents.as_ptr());
+            // SAFETY: the caller vouches for the handle, and the list holds `count` valid agents.
+            unsafe {
+                call_optional!(
+                    api.hsa_amd_ipc_memory_attach(&raw, handle.size(), count, list, &mut start),
+                    OPERATION
+                )
+            }
+            .map_err(|error| error.remedy(super::REMEDY))?;
+            Ok(Self {
+                runtime,
+                address: start.expose_provenance() as u64,
+                handle,
+                _lease: lease,
+                owned: true,
+            })
         });
-        // If it was dropped meanwhile, ROCr may have opened what took its place.
-        lease::check_exported(handle.lease(), OPERATION)?;
-        memory.map_err(|error| error.on(first).remedy(super::REMEDY))
+        opened.map_err(|error| error.on(first))
     }
 
     /// Its address here, which is not the exporter's.

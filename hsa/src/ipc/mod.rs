@@ -8,6 +8,7 @@ mod fragments;
 mod handle;
 mod lease;
 mod memory;
+mod opening;
 mod orphans;
 mod signal;
 
@@ -20,6 +21,3 @@ pub use signal::{ExportedSignal, ImportedSignal};
 /// ROCr's default way needs AMD's own build of the driver, and the other way works on any.
 const REMEDY: &str = "with the driver that comes with Linux, set HSA_ENABLE_IPC_MODE_LEGACY=0 in \
                       both processes, and in any case give it the same value in both";
-
-/// Held while ROCr opens a handle. In 7.2.4 two threads that do so can each take the other's buffer.
-static OPENING: std::sync::Mutex<()> = std::sync::Mutex::new(());

@@ -6,10 +6,10 @@ use hsa_sys::*;
 
 use super::handle::{IpcHandle, Kind};
 use super::lease::{self, Lease};
-use super::orphans;
+use super::{opening, orphans};
 use crate::ffi::call_optional;
 use crate::runtime::health;
-use crate::{Result, Runtime, Signal, lock};
+use crate::{Result, Runtime, Signal};
 
 /// A signal that other processes can [open](ImportedSignal::open) for as long as this lives.
 ///
@@ -100,26 +100,24 @@ impl ImportedSignal {
         health::check()?;
         let (raw, export) = (handle.raw(Kind::Signal, OPERATION)?, handle.lease());
         let lease = Lease::import(export, OPERATION)?;
-        let (api, mut signal) = (runtime.api(), hsa_signal_t::default());
-        let _alone = lock(&super::OPENING);
-        // SAFETY: the caller vouches for the handle, and on success the signal is ours to destroy.
-        let signal = unsafe {
-            if let Err(error) =
-                call_optional!(api.hsa_amd_ipc_signal_attach(&raw, &mut signal), OPERATION)
-            {
-                lease::check_exported(export, OPERATION)?;
-                return Err(error.remedy(super::REMEDY));
-            }
-            Signal::from_raw(runtime, signal)
-        };
         // A handle for a dma-buf of host memory starts with a page's address, a process id and a 1.
         let [low, high, _, is_host, ..] = raw.handle;
         let is_dma_buf = low.is_multiple_of(4096) && high < 1 << 24 && is_host == 1;
-        Ok(Self {
-            signal,
-            export,
-            reaches_all_gpus: !is_dma_buf,
-            _lease: lease,
+        let runtime = runtime.clone();
+        opening::open(export, OPERATION, move || {
+            let (api, mut signal) = (runtime.api(), hsa_signal_t::default());
+            // SAFETY: the caller vouches for the handle, and on success the signal is ours to destroy.
+            let signal = unsafe {
+                call_optional!(api.hsa_amd_ipc_signal_attach(&raw, &mut signal), OPERATION)
+                    .map_err(|error| error.remedy(super::REMEDY))?;
+                Signal::from_raw(&runtime, signal)
+            };
+            Ok(Self {
+                signal,
+                export,
+                reaches_all_gpus: !is_dma_buf,
+                _lease: lease,
+            })
         })
     }
 
