@@ -44,16 +44,9 @@ impl Queue {
             ));
         }
         let mut opened = lock(&gpu.data().queues.cooperative);
-        let hardware = match &*opened {
-            Some(outcome) => outcome.clone()?,
-            None => {
-                let outcome = open(gpu).map_err(|error| error.context(OPERATION));
-                // A ROCr that has crashed in this call still holds the lock that it takes.
-                if outcome.is_ok() || gpu.runtime().release().crashes_on_a_refused_queue() {
-                    *opened = Some(outcome.clone());
-                }
-                outcome?
-            }
+        let hardware = match *opened {
+            Some(hardware) => hardware,
+            None => *opened.insert(open(gpu).map_err(|error| error.context(OPERATION))?),
         };
         let mut queue = Self::assemble(gpu, hardware, Watch::new(gpu), None);
         queue.is_cooperative = true;
@@ -84,7 +77,7 @@ fn open(gpu: &Agent) -> Result<HardwareQueue> {
 
 /// For a shutdown. ROCr 7 crashes in its own if the queue is still open.
 pub(super) fn close(gpu: &Agent) -> Result<()> {
-    let Some(Ok(hardware)) = lock(&gpu.data().queues.cooperative).take() else {
+    let Some(hardware) = lock(&gpu.data().queues.cooperative).take() else {
         return Ok(());
     };
     // A profiler's queue takes the real one with it when it is destroyed, although ROCr still owns

@@ -25,9 +25,11 @@ const FREE_SOMETHING: &str =
 pub(crate) struct QueueHistory {
     any_created: AtomicBool,
     first_crashed: AtomicBool,
+    /// The cooperative queue is created under a lock too.
+    cooperative_crashed: AtomicBool,
     /// How many stopped queues may hold scratch for good.
     pub(super) with_stranded_scratch: Arc<AtomicU64>,
-    pub(super) cooperative: Mutex<Option<Result<HardwareQueue>>>,
+    pub(super) cooperative: Mutex<Option<HardwareQueue>>,
 }
 
 /// Creates a queue of `size` packets, which must be valid for `gpu`, that reports to `watch`.
@@ -93,12 +95,15 @@ fn create_raw(
     };
 
     let _creating = runtime.creating_queue();
-    if history.first_crashed.load(Relaxed) {
+    let is_cooperative = kind == HSA_QUEUE_TYPE_COOPERATIVE;
+    if history.first_crashed.load(Relaxed)
+        || (is_cooperative && history.cooperative_crashed.load(Relaxed))
+    {
         return Err(refusal(api, operation, true));
     }
     let status = if runtime.release().crashes_on_a_refused_queue() {
-        // SAFETY: ROCr lets any thread create a queue, and the closure owns nothing. The one lock
-        // that ROCr can be left holding is what `first_crashed` keeps everything away from.
+        // SAFETY: ROCr lets any thread create a queue, and the closure owns nothing. The history
+        // keeps everything away from the two locks that ROCr can be left holding.
         let outcome = unsafe { crash_guard::run(call) }.map_err(|error| {
             let reason = format!("cannot start a thread: {error}");
             Error::new(ErrorKind::OutOfResources, operation, reason)
@@ -107,7 +112,8 @@ fn create_raw(
         outcome.ok_or_else(|| {
             let was_first = !history.any_created.load(Relaxed);
             history.first_crashed.store(was_first, Relaxed);
-            refusal(api, operation, was_first)
+            (history.cooperative_crashed).fetch_or(is_cooperative, Relaxed);
+            refusal(api, operation, was_first || is_cooperative)
         })?
     } else {
         call()
@@ -129,7 +135,7 @@ fn refusal(api: &'static Api, operation: &str, is_for_good: bool) -> Error {
     let error = Error::new(ErrorKind::OutOfResources, operation, reason).with_status(status);
     if is_for_good {
         error
-            .note("this ROCr cannot recover when a GPU's first queue is refused")
+            .note("this ROCr cannot recover when a GPU's first queue is refused, or its cooperative one")
             .remedy(format_args!(
                 "{FREE_SOMETHING}, and start the program again"
             ))
