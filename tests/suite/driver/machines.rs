@@ -112,3 +112,12 @@ fn one_small_gpu() {
         },
     );
 }
+
+#[test]
+#[ignore = "needs the simulated driver"]
+fn the_machine_is_found_to_have_no_problem() {
+    isolated(&[], || {
+        let problems = Vec::from_iter(hsa::diagnose().iter().map(ToString::to_string));
+        assert_eq!(problems, [""; 0]);
+    });
+}

@@ -38,6 +38,13 @@ unsafe extern "C" fn open(path: *const c_char, flags: c_int, mode: c_uint) -> c_
     }
 }
 
+/// Rust's name for it. On x86-64 the two are one function.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn open64(path: *const c_char, flags: c_int, mode: c_uint) -> c_int {
+    // SAFETY: the contract is the same.
+    unsafe { open(path, flags, mode) }
+}
+
 /// Until the process turns to amdkfd, a render node is one of the machine's own.
 fn render_minor(path: &str) -> Option<usize> {
     let minor = path.strip_prefix("/dev/dri/renderD")?.parse().ok();
