@@ -116,7 +116,19 @@ impl Run {
                     println!("verdict error every time: ROCr never recovers from inside hsa_init");
                     std::process::exit(0);
                 }
-                again => again.expect("trying again succeeds"),
+                Err(again) => {
+                    let cause = super::known::lasting_error(&again.to_string());
+                    let cause = cause.filter(|_| failed_ioctls() > 0);
+                    let cause = cause.unwrap_or_else(|| panic!("trying again fails: {again}"));
+                    println!("verdict error every time: {cause}");
+                    std::process::exit(0);
+                }
+                Ok(()) => {}
+            }
+            if error.kind() == hsa::ErrorKind::Timeout && message.contains("did not answer") {
+                // That thread keeps the runtime, so there can be no shutdown.
+                println!("verdict error, then success, with a thread left spinning in ROCr");
+                std::process::exit(0);
             }
             self.assert_names_the_cause(&message);
         }
