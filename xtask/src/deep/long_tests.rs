@@ -3,8 +3,13 @@
 use anyhow::Result;
 use xshell::cmd;
 
-/// These need the driver, or are run by another step.
-const ELSEWHERE: [&str; 3] = ["driver::", "failures::sweep::", "hostile_files::"];
+/// These need the driver or HIP, or are run by another step.
+const ELSEWHERE: [&str; 4] = [
+    "beside_hip::",
+    "driver::",
+    "failures::sweep::",
+    "hostile_files::",
+];
 
 pub fn run() -> Result<()> {
     let sh = crate::shell()?;

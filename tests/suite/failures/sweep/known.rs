@@ -8,7 +8,7 @@ use hsa_tests::Outcome;
 use super::Point;
 
 /// The functions in which Debian's build asserts that a call of the driver has succeeded.
-const ASSERTING: [&str; 8] = [
+const ASSERTING: [&str; 12] = [
     "GpuAgent::GpuAgent(",
     "GpuAgent::InitScratchPool(",
     "GpuAgent::BindTrapHandler(",
@@ -17,6 +17,10 @@ const ASSERTING: [&str; 8] = [
     "Signal::WaitAnyExceptions(",
     "AqlQueue::Inactivate(",
     "AqlQueue::Suspend(",
+    "BlitSdma<useGCR>::Destroy(",
+    "MappedHandleAllowedAgent::MappedHandleAllowedAgent(",
+    "Runtime::SvmPrefetch(",
+    "Runtime::GetSVMPrefetchAgent(",
 ];
 
 /// The verdict for an error from which ROCr does not recover.
@@ -43,7 +47,8 @@ pub fn fault_of_rocr(point: &Point<'_>, outcome: &Outcome) -> Option<&'static st
         ("create_event" | "map_memory", "start") if crashed => {
             Some("ROCr crashes after a failure inside hsa_init")
         }
-        ("map_memory", "first load") if crashed => {
+        // The second GPU loads its first code in the latter.
+        ("map_memory", "first load" | "growing buffer") if crashed => {
             Some("ROCr crashes in a GPU's first hsa_executable_freeze")
         }
         ("svm", "managed memory") if crashed => {

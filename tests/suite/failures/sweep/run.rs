@@ -108,27 +108,25 @@ impl Run {
         if let Err(error) = outcome {
             println!("error {error}");
             self.errors += 1;
+            if self.started_badly && self.errors > 1 {
+                end_with(NO_START);
+            }
             assert_eq!(self.errors, 1, "one failure gave a second error");
             let message = error.to_string();
             assert!(message.starts_with("cannot ") && !message.contains('\n'));
             match step() {
-                Err(_) if self.started_badly => {
-                    println!("verdict error every time: ROCr never recovers from inside hsa_init");
-                    std::process::exit(0);
-                }
+                Err(_) if self.started_badly => end_with(NO_START),
                 Err(again) => {
                     let cause = super::known::lasting_error(&again.to_string());
                     let cause = cause.filter(|_| failed_ioctls() > 0);
                     let cause = cause.unwrap_or_else(|| panic!("trying again fails: {again}"));
-                    println!("verdict error every time: {cause}");
-                    std::process::exit(0);
+                    end_with(&format!("error every time: {cause}"));
                 }
                 Ok(()) => {}
             }
             if error.kind() == hsa::ErrorKind::Timeout && message.contains("did not answer") {
                 // That thread keeps the runtime, so there can be no shutdown.
-                println!("verdict error, then success, with a thread left spinning in ROCr");
-                std::process::exit(0);
+                end_with("error, then success, with a thread left spinning in ROCr");
             }
             self.assert_names_the_cause(&message);
         }
@@ -156,6 +154,14 @@ impl Run {
             );
         }
     }
+}
+
+const NO_START: &str = "error every time: ROCr never recovers from inside hsa_init";
+
+/// Ends a run that cannot go on to its last step.
+fn end_with(verdict: &str) -> ! {
+    println!("verdict {verdict}");
+    std::process::exit(0)
 }
 
 /// A counter of the simulated driver, or 0 without it.
