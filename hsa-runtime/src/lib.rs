@@ -26,6 +26,7 @@
 //! MI250X node. Nothing has yet run on a physical GPU.
 
 // In layers: each module uses only those listed above it.
+mod clang;
 mod settings;
 mod stdio;
 mod sync;

@@ -29,7 +29,7 @@ pub(crate) fn link(file: &[u8], agent_isas: &[TargetId], max_version: u8) -> Res
         )
     })?;
 
-    let linked = crate::compile::installed_clang(None)
+    let linked = crate::clang::installed_clang(None)
         .and_then(|clang| clang.link(&inputs, target.processor()))
         .map_err(explain)?;
     Ok(hsa_object::select(&linked, agent_isas, max_version)?.swap_remove(0))

@@ -9,12 +9,12 @@ use std::{env, fs, io};
 use hsa::{ErrorKind, Result};
 use hsa_clang::{Clang, Container, Job, Language};
 use hsa_object::TargetId;
-use once_cell::sync::OnceCell;
 
 use super::cache::Record;
 use super::hiprtc::Hiprtc;
 use super::source::WRAPPER;
 use super::{Compiled, Output, Source};
+use crate::clang::installed_clang;
 use crate::settings;
 
 /// Variables through which the compilers take further headers and flags.
@@ -31,19 +31,6 @@ const VARIABLES: [&str; 7] = [
 pub(super) enum Compiler {
     Hiprtc(&'static Hiprtc),
     Clang(&'static Clang),
-}
-
-/// The clang for `language`, or for linking. The search is repeated only until it succeeds.
-pub(crate) fn installed_clang(
-    language: Option<Language>,
-) -> Result<&'static Clang, hsa_clang::Error> {
-    static FOR_HIP: OnceCell<Clang> = OnceCell::new();
-    static FOR_THE_REST: OnceCell<Clang> = OnceCell::new();
-    let found = match language {
-        Some(Language::Hip) => &FOR_HIP,
-        _ => &FOR_THE_REST,
-    };
-    found.get_or_try_init(|| Clang::find(language))
 }
 
 impl Compiler {

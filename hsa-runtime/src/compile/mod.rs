@@ -16,7 +16,6 @@ use hsa_object::TargetId;
 
 use self::cache::Cache;
 use self::compiler::Compiler;
-pub(crate) use self::compiler::installed_clang;
 pub use self::source::Source;
 use crate::device::Device;
 use crate::module::Module;

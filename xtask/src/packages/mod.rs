@@ -112,6 +112,13 @@ pub fn hip_7() -> Result<PathBuf> {
     )
 }
 
+/// The folder that holds the `hip/` headers of HIP 7.2.4.
+pub fn hip_7_headers() -> Result<PathBuf> {
+    let (name, packages) = ("hip-headers-7.2.4", ["libamdhip64-dev=7.2.4*"]);
+    let prefix = later_debian(name, Suite::Experimental, &packages, Dependencies::LeftOut)?;
+    Ok(prefix.join("usr/include"))
+}
+
 /// The folder that holds the `hsa/` headers of ROCr 7.2.4.
 pub fn rocr_headers() -> Result<PathBuf> {
     let (name, packages) = ("rocr-headers-7.2.4", ["libhsa-runtime-dev=7.2.4*"]);

@@ -63,6 +63,7 @@ fn imitate_rocm(sh: &Shell, hip: &Path) -> Result<PathBuf> {
     for name in ["libamdhip64.so", "libhiprtc.so"] {
         symlink(hip.join(format!("{name}.7")), libraries.join(name))?;
     }
+    symlink(packages::hip_7_headers()?, tools.with_file_name("include"))?;
     let script = format!(
         "#!/bin/sh\nif [ \"$1\" = --version ]; then echo {HIP_VERSION}; else echo \"${{0%/bin/*}}\"; fi\n"
     );

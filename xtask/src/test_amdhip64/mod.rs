@@ -15,7 +15,7 @@ use libraries::{Libraries, Setting};
 use object::{Object, ObjectSymbol};
 use xshell::{Shell, cmd};
 
-use crate::packages::{self, Dependencies, Rocr, Suite};
+use crate::packages::{self, Rocr};
 
 const COMPARED: [&str; 5] = ["devices", "memory", "streams", "graphs", "kernels"];
 
@@ -109,12 +109,9 @@ struct Compiler {
 impl Compiler {
     fn new() -> Result<Self> {
         let sh = crate::shell()?;
-        let (name, package) = ("hip-headers-7.2.4", ["libamdhip64-dev=7.2.4*"]);
-        let prefix =
-            packages::later_debian(name, Suite::Experimental, &package, Dependencies::LeftOut)?;
         Ok(Self {
             out: sh.create_dir("target/amdhip64")?,
-            headers: prefix.join("usr/include"),
+            headers: packages::hip_7_headers()?,
             sh,
         })
     }

@@ -92,6 +92,12 @@ pub fn rocblas() -> Result<()> {
         tests.join(DEBIAN_LIB).join("blas"),
     ];
     let folder = programs(&tests, "librocblas5-tests");
+    // The program looks for its cases beside itself.
+    let data = folder.join("rocblas_gtest.data");
+    if !data.exists() {
+        let packaged = tests.join("usr/share/librocblas5-tests/data/rocblas_gtest.data");
+        std::os::unix::fs::symlink(packaged, data)?;
+    }
     let sample = Sample::Some(100, "*quick*");
     compare(&folder, "rocblas-test", Rocr::V7_2_4, &libraries, sample)?.finish("rocBLAS")
 }
