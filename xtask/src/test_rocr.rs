@@ -1,4 +1,4 @@
-//! `cargo xtask test-rocr [VERSION]`: the suite in `tests/` on AMD's ROCr.
+//! `cargo xtask test-rocr [VERSION...]`: the suite in `tests/` on AMD's ROCr.
 
 use std::ffi::OsString;
 
@@ -31,21 +31,30 @@ const NOT_WHEN_INTERCEPTED: [&str; 11] = [
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The release of ROCr; all of them if left out
-    version: Option<Rocr>,
+    /// The releases of ROCr; all of them if left out
+    versions: Vec<Rocr>,
     /// Run on ROCr 7.2.4 under a tool that intercepts queues, as rocprofiler does
-    #[arg(long, conflicts_with = "version")]
+    #[arg(long, conflicts_with = "versions")]
     intercepted: bool,
     /// Arguments for the tests, such as part of a test's name
     #[arg(last = true)]
     test_arguments: Vec<OsString>,
 }
 
+/// The releases that CI has no time for.
+pub fn other_releases() -> Result<()> {
+    run(&Args {
+        versions: vec![Rocr::V6_0_2, Rocr::V6_1_0],
+        intercepted: false,
+        test_arguments: Vec::new(),
+    })
+}
+
 pub fn run(args: &Args) -> Result<()> {
     if args.intercepted {
         return run_intercepted(&args.test_arguments);
     }
-    let chosen = |rocr: &Rocr| args.version.is_none_or(|version| version == *rocr);
+    let chosen = |rocr: &Rocr| args.versions.is_empty() || args.versions.contains(rocr);
     let mut failed = Vec::new();
     for rocr in Rocr::ALL.into_iter().filter(chosen) {
         eprintln!("== ROCr {}", rocr.version());

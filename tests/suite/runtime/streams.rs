@@ -320,13 +320,13 @@ fn memory_stays_flat_over(launches: u32) {
             }
         };
         run(20_000);
-        let before = resident();
-        run(launches);
-        assert!(
-            resident() < before + (2 << 20),
-            "from {before} to {}",
-            resident()
-        );
+        // A leak shows in every round. The host may run further ahead than before in any one.
+        let growth = [(); 3].map(|()| {
+            let before = resident();
+            run(launches / 3);
+            resident().saturating_sub(before)
+        });
+        assert!(growth.iter().any(|&bytes| bytes < 1 << 19), "{growth:?}");
         assert_eq!(follower.download(&x).unwrap(), [0]);
     });
 }

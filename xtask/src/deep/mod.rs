@@ -87,6 +87,11 @@ const STEPS: &[Step] = &[
         run: rocblas::run,
     },
     Step {
+        name: "rocr",
+        about: "Run the suite on ROCr 6.0.2 and 6.1.0",
+        run: crate::test_rocr::other_releases,
+    },
+    Step {
         name: "rocsparse",
         about: "List a library of 1.3 GB in 300 MB of heap",
         run: rocsparse::run,

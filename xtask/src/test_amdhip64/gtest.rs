@@ -63,6 +63,8 @@ fn run_once(
     let (reader, writer) = std::io::pipe()?;
     let filter = format!("--gtest_filter={}", tests.join(":"));
     command.args([&filter, "--gtest_color=no"]);
+    // Otherwise rocBLAS's program names only the tests that fail.
+    command.env("GTEST_LISTENER", "PASS_LINE_IN_LOG");
     command.stdin(Stdio::null());
     command.stdout(writer.try_clone()?).stderr(writer);
     let mut child = command.spawn().context("cannot start the program")?;
