@@ -34,8 +34,12 @@ pub(crate) fn enforce(what: impl Display, found: u64, limit: u64) -> Result<()> 
 }
 
 pub(crate) fn enforce_kernarg_size(kernel: &str, size: u64) -> Result<()> {
-    let what = format_args!("the size of the arguments of kernel {kernel}");
-    enforce_with_remedy(what, size, KERNARG_BYTES, "pass the large ones in a buffer")
+    enforce_with_remedy(
+        format_args!("the size of the arguments of kernel {kernel}"),
+        size,
+        KERNARG_BYTES,
+        "pass the large ones in a buffer",
+    )
 }
 
 fn enforce_with_remedy(what: impl Display, found: u64, limit: u64, remedy: &str) -> Result<()> {
