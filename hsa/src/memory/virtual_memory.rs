@@ -377,7 +377,11 @@ impl Mapping {
                 format_args!("unmap {} bytes", self.len())
             )
         }
-        .map_err(|error| runtime.not_released(format_args!("mapping {:#x}", self.address), error))
+        .map_err(|error| {
+            // ROCr 6.4 crashes if it is shut down with something still mapped.
+            runtime.parked().forbid_shutdown();
+            runtime.not_released(format_args!("mapping {:#x}", self.address), error)
+        })
     }
 }
 

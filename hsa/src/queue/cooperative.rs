@@ -83,7 +83,7 @@ pub(super) fn close(gpu: &Agent) -> Result<()> {
     // A profiler's queue takes the real one with it when it is destroyed, although ROCr still owns
     // that one and crashes at its shutdown. So both stay, and ROCr is left running.
     if hardware.is_intercepted() {
-        gpu.runtime().parked().note_held_scratch();
+        gpu.runtime().parked().forbid_shutdown();
         return Ok(());
     }
     // SAFETY: no handle to the runtime is left, so neither is another copy of the queue.

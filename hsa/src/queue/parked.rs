@@ -22,7 +22,7 @@ pub(crate) struct Parked {
     idle: Mutex<Vec<(Shape, HardwareQueue, Arc<Watch>)>>,
     /// Stopped for good, each with its watch if it is ours, and to be destroyed at a shutdown.
     dead: Mutex<Vec<(HardwareQueue, Option<Arc<Watch>>)>>,
-    holds_scratch: AtomicBool,
+    forbids_shutdown: AtomicBool,
 }
 
 impl Parked {
@@ -31,14 +31,14 @@ impl Parked {
         lock(&self.dead).push((queue, watch));
     }
 
-    pub(super) fn note_held_scratch(&self) {
-        self.holds_scratch.store(true, Ordering::Relaxed);
+    /// Notes that `hsa_shut_down` would crash on something that stays. It asserts, for one, that no
+    /// queue holds scratch (`~ScratchCache`).
+    pub(crate) fn forbid_shutdown(&self) {
+        self.forbids_shutdown.store(true, Ordering::Relaxed);
     }
 
-    /// Whether a queue that is never destroyed may hold scratch. `hsa_shut_down` asserts that none
-    /// does (`~ScratchCache`).
-    pub(crate) fn holds_scratch(&self) -> bool {
-        self.holds_scratch.load(Ordering::Relaxed)
+    pub(crate) fn forbids_shutdown(&self) -> bool {
+        self.forbids_shutdown.load(Ordering::Relaxed)
     }
 
     pub(super) fn park(&self, shape: Shape, queue: HardwareQueue, watch: Arc<Watch>) {

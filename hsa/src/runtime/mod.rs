@@ -128,7 +128,7 @@ impl Runtime {
     ///
     /// No program needs this. It is refused while any handle lives, a `Runtime` included, after a
     /// fault, and inside a callback. ROCr itself goes on running if HIP or MPI uses it too, or if
-    /// a [kept](Self::kept) queue still holds scratch, on which it would abort.
+    /// a [kept](Self::kept) queue or mapping would make it crash.
     #[doc(alias = "hsa_shut_down")]
     pub fn shutdown() -> Result<()> {
         const OPERATION: &str = "shut down the HSA runtime";
@@ -163,7 +163,7 @@ impl Runtime {
         parked
             .retire_all(runtime)
             .map_err(|error| error.context(OPERATION))?;
-        if !parked.holds_scratch() {
+        if !parked.forbids_shutdown() {
             // SAFETY: no handle is left, and the lock keeps new ones from being made.
             unsafe { call!(api.hsa_shut_down()) }.map_err(|failure| failure.during(OPERATION))?;
         }
