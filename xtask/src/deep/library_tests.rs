@@ -63,6 +63,10 @@ fn sample(sh: &Shell, environment: &Environment, program: &Path) -> Result<usize
     .ignore_status()
     .output()?;
     let [tests, log] = [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
+    // Some programs only have to compile.
+    if output.status.success() && !tests.contains("[ RUN") {
+        return Ok(0);
+    }
     let last = tests.lines().rfind(|line| line.starts_with("[ RUN"));
     let last = last.with_context(|| format!("no test has started:\n{log}"))?;
     ensure!(!log.contains("simulator check"), "{last}\n{log}");
