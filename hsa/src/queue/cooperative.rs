@@ -81,8 +81,9 @@ pub(super) fn close(gpu: &Agent) -> Result<()> {
         return Ok(());
     };
     // A profiler's queue takes the real one with it when it is destroyed, although ROCr still owns
-    // that one and crashes at its shutdown. So both stay, and ROCr is left running.
-    if hardware.is_intercepted() {
+    // that one and crashes at its shutdown. So both stay, and ROCr is left running. The same goes
+    // where destroying a queue that is still watched may never return.
+    if hardware.is_intercepted() || gpu.runtime().release().may_hang_destroying_a_queue() {
         gpu.runtime().parked().forbid_shutdown();
         return Ok(());
     }

@@ -67,8 +67,8 @@ pub fn run(failure: Option<(&str, u64)>) {
 fn assert_everything_was_called(injector: Injector) {
     let is_absent = |function: &str| match function {
         "hsa_queue_destroy" => rocr_before(6, 0) || !rocr_before(6, 1),
-        // Under a profiler ROCr is left running, once the cooperative queue has been opened.
-        "hsa_shut_down" => std::env::var_os("HSA_TOOLS_LIB").is_some(),
+        // On 5.2 and under a profiler ROCr is left running, once the cooperative queue has been opened.
+        "hsa_shut_down" => rocr_before(6, 0) || std::env::var_os("HSA_TOOLS_LIB").is_some(),
         _ if function.contains("vmem") => rocr_before(6, 1),
         _ if function.contains("dmabuf") => rocr_before(6, 0),
         _ => function.contains("engine") && rocr_before(5, 6),
