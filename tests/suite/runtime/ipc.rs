@@ -332,9 +332,13 @@ fn a_dma_buf_shows_the_buffer_and_keeps_it_from_the_cache() {
 
         // Virtual memory stands in for a network card.
         let (runtime, size) = (gpu.agent().runtime(), dma_buf.offset() as usize + 4096);
-        let memory = hsa::PhysicalMemory::import(runtime, dma_buf.as_fd(), size).unwrap();
+        let memory = hsa::PhysicalMemory::import(runtime, dma_buf.as_fd(), size);
+        if rocr_before(6, 1) {
+            assert_error(memory, ErrorKind::Unsupported, &["ROCm 6.1"]);
+            return;
+        }
         let range = hsa::AddressRange::reserve(runtime, size).unwrap();
-        let mapping = range.map(0, &memory).unwrap();
+        let mapping = range.map(0, &memory.unwrap()).unwrap();
         mapping.allow(gpu.agent()).unwrap();
         let rig = Rig::new(0);
         let mix = rig
