@@ -379,7 +379,7 @@ impl Mapping {
         }
         .map_err(|error| {
             // ROCr 6.4 crashes if it is shut down with something still mapped.
-            runtime.parked().forbid_shutdown();
+            runtime.forbid_shutdown();
             runtime.not_released(format_args!("mapping {:#x}", self.address), error)
         })
     }

@@ -84,7 +84,7 @@ pub(super) fn close(gpu: &Agent) -> Result<()> {
     // that one and crashes at its shutdown. So both stay, and ROCr is left running. The same goes
     // where destroying a queue that is still watched may never return.
     if hardware.is_intercepted() || gpu.runtime().release().may_hang_destroying_a_queue() {
-        gpu.runtime().parked().forbid_shutdown();
+        gpu.runtime().forbid_shutdown();
         return Ok(());
     }
     // SAFETY: no handle to the runtime is left, so neither is another copy of the queue.

@@ -1,6 +1,5 @@
 //! Idle queues without an owner, kept for reuse where ROCr cannot destroy them.
 
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use hsa_sys::hsa_agent_t;
@@ -22,23 +21,12 @@ pub(crate) struct Parked {
     idle: Mutex<Vec<(Shape, HardwareQueue, Arc<Watch>)>>,
     /// Stopped for good, each with its watch if it is ours, and to be destroyed at a shutdown.
     dead: Mutex<Vec<(HardwareQueue, Option<Arc<Watch>>)>>,
-    forbids_shutdown: AtomicBool,
 }
 
 impl Parked {
     /// Takes note of a stopped queue that nobody will use again, on a ROCr before 6.1.
     pub(super) fn bury(&self, queue: HardwareQueue, watch: Option<Arc<Watch>>) {
         lock(&self.dead).push((queue, watch));
-    }
-
-    /// Notes that `hsa_shut_down` would crash on something that stays. It asserts, for one, that no
-    /// queue holds scratch (`~ScratchCache`).
-    pub(crate) fn forbid_shutdown(&self) {
-        self.forbids_shutdown.store(true, Ordering::Relaxed);
-    }
-
-    pub(crate) fn forbids_shutdown(&self) -> bool {
-        self.forbids_shutdown.load(Ordering::Relaxed)
     }
 
     pub(super) fn park(&self, shape: Shape, queue: HardwareQueue, watch: Arc<Watch>) {

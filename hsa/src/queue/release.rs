@@ -72,12 +72,12 @@ impl Queue {
         let runtime = self.gpu.runtime();
         let handler = self.stop_and_settle().inspect_err(|_| {
             self.leave(&reason);
-            runtime.parked().forbid_shutdown();
+            runtime.forbid_shutdown();
         })?;
         if runtime.release().remembers_destroyed_queues() {
             self.leave(reason);
             if self.strand_scratch(handler) {
-                runtime.parked().forbid_shutdown();
+                runtime.forbid_shutdown();
             }
             return self.free_ring(handler);
         }

@@ -8,6 +8,7 @@ mod kept;
 mod release;
 
 use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering, fence};
 use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use std::time::Duration;
 
@@ -42,6 +43,7 @@ struct Instance {
     allocations: Allocations,
     locked_pages: LockedPages,
     parked: Parked,
+    forbids_shutdown: AtomicBool,
     kept: Mutex<Vec<Kept>>,
     fault_listeners: fault::Listeners,
     /// From 6.1, creating a queue appends to a list that a failing VRAM allocation walks, and
@@ -115,6 +117,7 @@ impl Runtime {
             allocations: Allocations::default(),
             locked_pages: LockedPages::default(),
             parked: Parked::default(),
+            forbids_shutdown: AtomicBool::new(false),
             kept: Mutex::default(),
             fault_listeners: Mutex::default(),
             queue_list: RwLock::default(),
@@ -157,13 +160,13 @@ impl Runtime {
             );
         }
         // Pairs with the release in the drop of the last handle.
-        std::sync::atomic::fence(std::sync::atomic::Ordering::Acquire);
+        fence(Ordering::Acquire);
         let api = runtime.api();
-        let parked = runtime.parked();
-        parked
+        runtime
+            .parked()
             .retire_all(runtime)
             .map_err(|error| error.context(OPERATION))?;
-        if !parked.forbids_shutdown() {
+        if !runtime.0.forbids_shutdown.load(Ordering::Relaxed) {
             // SAFETY: no handle is left, and the lock keeps new ones from being made.
             unsafe { call!(api.hsa_shut_down()) }.map_err(|failure| failure.during(OPERATION))?;
         }
@@ -314,6 +317,12 @@ impl Runtime {
 
     pub(crate) fn locked_pages(&self) -> &LockedPages {
         &self.0.locked_pages
+    }
+
+    /// Notes that `hsa_shut_down` would crash on something that stays. It asserts, for one, that no
+    /// queue holds scratch (`~ScratchCache`).
+    pub(crate) fn forbid_shutdown(&self) {
+        self.0.forbids_shutdown.store(true, Ordering::Relaxed);
     }
 
     pub(crate) fn parked(&self) -> &Parked {
