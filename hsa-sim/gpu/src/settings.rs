@@ -80,10 +80,14 @@ impl Settings {
                 .unwrap_or_default(),
             pedantic: read(
                 "HSA_RS_SIM_PEDANTIC",
-                "a list of lds, barrier, waitcnt",
+                "a list of lds, data-race, barrier, waitcnt",
                 |text| {
-                    let has_such_a_form =
-                        |it: &Check| matches!(it, Check::Lds | Check::Barrier | Check::Waitcnt);
+                    let has_such_a_form = |it: &Check| {
+                        matches!(
+                            it,
+                            Check::Lds | Check::DataRace | Check::Barrier | Check::Waitcnt
+                        )
+                    };
                     checks(text).filter(|named| named.iter().all(has_such_a_form))
                 },
             )?

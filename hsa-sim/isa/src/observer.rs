@@ -66,11 +66,11 @@ pub struct LdsAccess<'a> {
 }
 
 impl LdsAccess<'_> {
-    /// One of the bytes that a lane stores.
+    /// One of the bytes that a lane stores, or of its atomic's first operand.
     ///
     /// # Panics
     ///
-    /// Unless this is a write of more than `index` bytes.
+    /// Unless this is a write or an atomic of more than `index` bytes.
     pub fn stored_byte(&self, lane: usize, index: usize) -> u8 {
         self.data[index / 4][lane].to_le_bytes()[index % 4]
     }

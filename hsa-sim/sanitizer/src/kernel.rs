@@ -6,7 +6,7 @@ use std::sync::Arc;
 use hsa_sim_isa::{LANES, Launch};
 
 use crate::buffers::Ticket;
-use crate::race::{GlobalShadow, Ordering};
+use crate::race::{GlobalShadow, HeldRaces, Ordering};
 
 /// Which checks are made. Each field stands for the [`Mistake`](crate::Mistake) of its name.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -29,6 +29,8 @@ pub struct KernelSpec {
     pub checks: Checks,
     /// Those of them that also report what some correct code does on purpose.
     pub pedantic: Checks,
+    /// The kernel is a region of OpenMP's, and so holds LLVM's device library.
+    pub is_openmp: bool,
     /// The size of the kernel's arguments, or 0 if it is not known.
     pub kernarg_size: u32,
     /// It tells the dispatch from every other that a [`GroupChecker`](crate::GroupChecker) serves.
@@ -43,6 +45,7 @@ pub struct KernelChecker {
     pub(crate) ordering: Ordering,
     /// `None` if nothing can race.
     pub(crate) shadow: Option<GlobalShadow>,
+    pub(crate) held_races: HeldRaces,
     /// The packet and the arguments, which every wave reads and none writes.
     pub(crate) constants: [Range<u64>; 2],
 }
@@ -57,6 +60,7 @@ impl KernelChecker {
         Self {
             ordering: Ordering::new(dispatch.chip),
             shadow: (spec.checks.race && has_several_waves).then(GlobalShadow::default),
+            held_races: HeldRaces::new(spec.launch.group_count()),
             constants: [
                 range(dispatch.packet_address, 64),
                 range(dispatch.kernarg_address, spec.kernarg_size),
@@ -68,6 +72,12 @@ impl KernelChecker {
     /// The dispatch.
     pub fn launch(&self) -> &Launch {
         &self.spec.launch
+    }
+
+    pub(crate) fn is_polled_near(&self, address: u64) -> bool {
+        self.shadow
+            .as_ref()
+            .is_some_and(|it| it.is_polled_near(address))
     }
 
     /// Whether any check is on. If none is, groups run faster with no observer.

@@ -194,3 +194,55 @@ KERNEL(flag_after_a_wait) {
 KERNEL(scales_its_output) {
   out[threadIdx.x] = x[threadIdx.x] + n * out[threadIdx.x];  // @scales_its_output
 }
+
+// No mistake, but only the code for gfx942 shows that the store is atomic.
+KERNEL(last_atomic_store_wins) {
+  if (threadIdx.x == 0) __hip_atomic_store((int*)out, blockIdx.x, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
+}
+
+// With a small `n` the volatile load is beside the stores, where flags would be.
+KERNEL(last_writer_polls) {
+  const volatile float* polled = out + n;
+  if (threadIdx.x == 0) *out = *polled + blockIdx.x;  // @last_writer_polls
+}
+
+// With `n` it never ends.
+KERNEL(last_writer_spins) {
+  if (threadIdx.x == 0) *out = blockIdx.x;  // @last_writer_spins
+  while (n) asm volatile("s_nop 0");
+}
+
+typedef float Quad __attribute__((vector_size(16)));
+
+KERNEL(fence_for_a_barrier) {
+  __shared__ Quad tile[256];
+  tile[threadIdx.x] = ((const Quad*)x)[threadIdx.x];  // @fenced_write
+  __threadfence_block();
+  ((Quad*)out)[threadIdx.x] = tile[255 - threadIdx.x];  // @fenced_read
+}
+
+KERNEL(all_store_one_quad) {
+  __shared__ Quad last;
+  last = ((const Quad*)x)[threadIdx.x] + (float)threadIdx.x;  // @all_store_one_quad
+  __syncthreads();
+  ((Quad*)out)[threadIdx.x] = last;
+}
+
+KERNEL(argmax_in_two_steps) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x, value = i % 300 + blockIdx.x + (1 << 30);
+  if (atomicMax((int*)out, value) < value) out[1] = i;  // @argmax_in_two_steps
+}
+
+KERNEL(quads_collide) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  Quad quad = {x[i], (float)i};
+  float last = x[1023 - i];
+  if (threadIdx.x < 64) ((Quad*)out)[threadIdx.x * 2] = quad;  // @quads_collide
+  asm volatile("s_waitcnt vmcnt(1)" ::"v"(last));
+}
+
+KERNEL(last_writer_traps) {
+  if (threadIdx.x == 0) *out = blockIdx.x;
+  __syncthreads();
+  if (blockIdx.x == 1) __builtin_trap();
+}

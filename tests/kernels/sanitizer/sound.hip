@@ -167,3 +167,74 @@ KERNEL(interleaves_bytes) {
 extern "C" __global__ void counts_in_bytes(unsigned char* counts) {
   __hip_atomic_fetch_add(counts + threadIdx.x % 5, 1, __ATOMIC_RELAXED, AGENT);
 }
+
+// The sum of each group's first x. Every wave of a group looks back for it, and each announces the
+// group's own part and then the whole, so their atomic stores of different values are unordered.
+KERNEL(every_wave_looks_back) {
+  if (threadIdx.x % 64) return;
+  // The last group's state lies alone in the next page, where nobody reads.
+  int* states = (int*)(((unsigned long)work + 4096 + 64) & ~4095ul) - (gridDim.x - 1);
+  int group = blockIdx.x, sum = x[group * 256], before = 0;
+  __hip_atomic_store(states + group, -1, __ATOMIC_RELAXED, AGENT);
+  while (group && (before = __hip_atomic_load(states + group - 1, __ATOMIC_RELAXED, AGENT)) <= 0) {}
+  __hip_atomic_store(states + group, before + sum, __ATOMIC_RELAXED, AGENT);
+  if (group == gridDim.x - 1) *out = before + sum;
+}
+
+#ifdef __gfx942__
+#define STORE_SCOPE " sc1"
+#define LOAD_SCOPE " sc1"
+#else
+#define STORE_SCOPE ""
+#define LOAD_SCOPE " glc"
+#endif
+#define AWAIT "\ns_waitcnt vmcnt(0) lgkmcnt(0)"
+
+typedef int Quad __attribute__((vector_size(16)));
+
+// 0, the number of torn values among atomic accesses of 16 bytes, which only assembly can make.
+KERNEL(wide_atomics) {
+  __shared__ Quad shared;
+  if (threadIdx.x == 0) shared = Quad{};
+  __syncthreads();
+  int id = blockIdx.x * blockDim.x + threadIdx.x;
+  Quad *places[] = {&shared, (Quad*)work}, own = {id, id, id, id}, seen;
+  for (int round = 0; round < 1000 && threadIdx.x % 64 < 2; round++) {
+    Quad* place = places[round % 2];
+    asm volatile("flat_store_dwordx4 %0, %1" STORE_SCOPE AWAIT ::"v"(place), "v"(own));
+    asm volatile("flat_load_dwordx4 %0, %1" LOAD_SCOPE AWAIT : "=v"(seen) : "v"(place));
+    if (seen[0] != seen[3]) atomicAdd(out, 1);
+  }
+}
+
+// The number of waves, counted under a lock that an atomic `or` takes and a store releases.
+KERNEL(counts_under_a_bit_lock) {
+  if (threadIdx.x % 64) return;
+  while (atomicOr(work, 1) & 1) {}
+  __threadfence();
+  *out += 1;
+  __hip_atomic_store(work, 0, __ATOMIC_RELEASE, AGENT);
+}
+
+// x[4]. Each group but the last offers it, and the last takes it from whichever has announced itself.
+KERNEL(takes_any_offer) {
+  if (threadIdx.x) return;
+  int group = blockIdx.x + 1;
+  if (group < gridDim.x) {
+    work[1024 + group] = x[4];
+    __hip_atomic_store(work, group, __ATOMIC_RELEASE, AGENT);
+  } else {
+    while (!(group = __hip_atomic_load(work, __ATOMIC_ACQUIRE, AGENT))) {}
+    *out = work[1024 + group];
+  }
+}
+
+// How many work-items of a group have the remainder 2 modulo 3. The last short's word sticks out of LDS.
+KERNEL(counts_in_shorts) {
+  __shared__ unsigned short counts[3];
+  if (threadIdx.x < 3) counts[threadIdx.x] = 0;
+  __syncthreads();
+  __hip_atomic_fetch_add(counts + threadIdx.x % 3, 1, __ATOMIC_RELAXED, GROUP);
+  __syncthreads();
+  *out = counts[2];
+}

@@ -26,6 +26,10 @@ const CASES: &[Case] = &[
     ("smooths_in_place", 4, 0, "data-race", &["smooths_in_place"]),
     ("scatter_collides", 4, 1023, "data-race", &["scatter_collides"]),
     ("flag_without_fence", 2, 5, "data-race", &["unfenced_write", "unfenced_read"]),
+    ("fence_for_a_barrier", 1, 0, "data-race", &["fenced_write", "fenced_read"]),
+    ("all_store_one_quad", 1, 0, "data-race", &["all_store_one_quad"]),
+    ("argmax_in_two_steps", 4, 0, "data-race", &["argmax_in_two_steps"]),
+    ("quads_collide", 4, 0, "data-race", &["quads_collide"]),
     ("bins_never_cleared", 1, 0, "unwritten", &["bins_never_cleared"]),
     ("tail_never_cleared", 1, 255, "unwritten", &["tail_never_cleared"]),
     ("half_tile_copied_whole", 1, 128, "unwritten", &["half_tile_copied_whole"]),
@@ -69,6 +73,50 @@ fn an_offset_far_outside_lds_is_a_mistake_only_on_request() {
     });
     with(&[("HSA_RS_SIM_PEDANTIC", "lds")], |rig| {
         assert_found(rig.run("past_the_tile", 1, FAR), "lds", &["byte 4194304"]);
+    });
+}
+
+#[test]
+fn stores_beside_an_atomic_load_are_a_race_only_on_request() {
+    let place = line("last_writer_polls");
+    with(&[], |rig| {
+        // gfx942 marks atomic stores, and these are not marked.
+        let is_excused = rig.run("last_writer_polls", 2, 1).is_ok();
+        assert_eq!(is_excused, hsa_tests::chip() == "gfx90a");
+    });
+    with(&[("HSA_RS_SIM_PEDANTIC", "data-race")], |rig| {
+        assert_found(rig.run("last_writer_polls", 2, 1), "data-race", &[&place]);
+    });
+    with(&[], |rig| {
+        assert_found(rig.run("last_writer_polls", 2, 64), "data-race", &[&place]);
+    });
+}
+
+#[test]
+fn a_trap_does_not_hide_an_earlier_race() {
+    with(&EMBEDDED, |rig| {
+        let error = rig.run("last_writer_traps", 2, 0).unwrap_err();
+        let report = error.report().unwrap();
+        let words = ["stored different values", "wrote another value"];
+        assert!(words.iter().any(|it| report.contains(it)), "{report}");
+    });
+}
+
+#[test]
+fn a_race_between_stores_is_found_in_a_kernel_that_never_ends() {
+    with(&[], |rig| {
+        let place = line("last_writer_spins");
+        assert_found(rig.run("last_writer_spins", 2, 1), "data-race", &[&place]);
+    });
+}
+
+#[test]
+fn on_an_mi300x_atomic_stores_do_not_race() {
+    let gfx942 = [EMBEDDED[0], EMBEDDED[1], ("HSA_RS_SIM_CHIP", "gfx942")];
+    isolated(&gfx942, || {
+        let rig = Rig::new("sanitizer/bugs_gfx942.hsaco");
+        rig.run("last_atomic_store_wins", 2, 0).unwrap();
+        assert_found(rig.run("last_writer_wins", 2, 0), "data-race", &[]);
     });
 }
 

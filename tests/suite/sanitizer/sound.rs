@@ -24,6 +24,11 @@ fn run_all(file: &str, except: &[&str]) {
         ("ignores_the_tail", x[..100].iter().sum()),
         ("leaves_before_the_barrier", x[9]),
         ("interleaves_bytes", 0),
+        ("every_wave_looks_back", x.iter().step_by(ITEMS).sum()),
+        ("wide_atomics", 0),
+        ("counts_under_a_bit_lock", (GROUPS * ITEMS / 64) as i32),
+        ("takes_any_offer", x[4]),
+        ("counts_in_shorts", ITEMS as i32 / 3),
     ] {
         if except.contains(&name) {
             continue;
@@ -31,7 +36,7 @@ fn run_all(file: &str, except: &[&str]) {
         let kernel = module
             .kernel::<(In<i32>, InOut<i32>, InOut<i32>)>(name)
             .unwrap();
-        let (mut out, mut work) = (stream.zeros(1).unwrap(), stream.zeros(1024).unwrap());
+        let (mut out, mut work) = (stream.zeros(1).unwrap(), stream.zeros(2048).unwrap());
         let grid = Grid::new(Groups::new(GROUPS), ITEMS);
         // SAFETY: the buffers are as large as the kernels need for this grid.
         unsafe { stream.launch(&kernel, grid, (&on_gpu, &mut out, &mut work)) }.unwrap();
@@ -46,8 +51,19 @@ fn optimised() {
 
 #[test]
 fn unoptimised() {
-    // Without optimisation, a loop that polls at workgroup scope looks like any other. That is a
-    // limit of the race check, which the docs state.
-    let polling = ["flags_in_lds", "flag_at_group_scope"];
+    // Without optimisation, a loop that polls at workgroup scope or by arithmetic looks like any
+    // other. That is a limit of the race check, which the docs state.
+    let polling = [
+        "flags_in_lds",
+        "flag_at_group_scope",
+        "counts_under_a_bit_lock",
+    ];
     isolated(&[], || run_all("sanitizer/sound_O0.hsaco", &polling));
+}
+
+#[test]
+fn unchecked() {
+    // The race check makes each access under a lock, which would hide one that is made in parts.
+    let unchecked = [("HSA_RS_SIM_ALLOW", "data-race")];
+    isolated(&unchecked, || run_all("sanitizer/sound.hsaco", &[]));
 }

@@ -21,10 +21,11 @@ pub(super) fn for_dispatch(
         _ => None,
     };
     let is_on = |mistake| machine.settings.checks(check_of(mistake));
+    let is_pedantic = |check| machine.settings.pedantic.contains(&check);
+    let is_openmp = kernel.is_some_and(|kernel| kernel.is_openmp);
     // In OpenMP's generic mode one wave runs the serial code and the others wait in a loop of their
     // own, so by design they meet at different barriers.
-    let is_pedantic = |check| machine.settings.pedantic.contains(&check);
-    let is_excused = kernel.is_some_and(|kernel| kernel.is_openmp) && !is_pedantic(Check::Barrier);
+    let is_excused = is_openmp && !is_pedantic(Check::Barrier);
     KernelChecker::new(KernelSpec {
         launch,
         checks: Checks {
@@ -38,9 +39,11 @@ pub(super) fn for_dispatch(
         },
         pedantic: Checks {
             lds: is_pedantic(Check::Lds),
+            race: is_pedantic(Check::DataRace),
             wait: is_pedantic(Check::Waitcnt),
             ..Checks::default()
         },
+        is_openmp,
         kernarg_size: kernel.map_or(0, |kernel| kernel.kernarg_size),
         id: work.order,
         ticket: ticket.unwrap_or_else(|| machine.ticket(None)),

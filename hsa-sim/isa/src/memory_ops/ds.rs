@@ -135,9 +135,10 @@ impl Ds {
             }
             Kind::Count(change) => {
                 let address = (wave.s[M0] & 0xffff) + self.offset;
-                let count = exec.count_ones().into();
-                lds.announce_updates(&[address.into(); LANES], 1, 4)?;
-                [lds.update(address.into(), 0, 4, &|old| change(old, count, 0))? as u32; LANES]
+                let count = exec.count_ones();
+                lds.announce_updates(&[address.into(); LANES], 1, 4, &[[count; LANES]])?;
+                [lds.update(address.into(), 0, 4, &|old| change(old, count.into(), 0))? as u32;
+                    LANES]
             }
             Kind::Swizzle => pull(&wave.v[self.address], exec, |lane| {
                 swizzle(self.offset as usize, lane)

@@ -192,7 +192,7 @@ impl Transfer {
             }
             Store(size, _) => space.store(at, mask, size, &v[registers.data..]),
             Atomic(size, change) => {
-                space.announce_updates(at, mask, size)?;
+                space.announce_updates(at, mask, size, &v[registers.data..])?;
                 let words = size / 4;
                 let second = registers.second_data.unwrap_or(registers.data + words);
                 for lane in lanes(mask) {

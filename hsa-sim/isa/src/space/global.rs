@@ -8,6 +8,8 @@ use std::slice;
 use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, fence};
 
+use portable_atomic::AtomicU128;
+
 use super::{Addresses, Faulting, Space};
 use crate::host::vectorised;
 use crate::observer::Watch;
@@ -44,6 +46,8 @@ enum Units<'a> {
     Halves(&'a [AtomicU16]),
     Words(&'a [AtomicU32]),
     Pairs(&'a [AtomicU64]),
+    /// The hardware does not tear these either, and rocPRIM builds its atomics of 16 bytes on that.
+    Quads(&'a [AtomicU128]),
 }
 
 /// An access that has been allowed, and is yet to be made.
@@ -122,6 +126,10 @@ impl<'a> Global<'a> {
                 1 if size == 2 => Units::Halves(slice::from_raw_parts(start.cast(), len / 2)),
                 1 => Units::Bytes(slice::from_raw_parts(start.cast(), len)),
                 2 => Units::Words(slice::from_raw_parts(start.cast(), len / 4)),
+                // A load that cannot be an atomic one takes the faster way.
+                4.. if size == 16 && (kind == AccessKind::Write || glc) => {
+                    Units::Quads(slice::from_raw_parts(start.cast(), len / 16))
+                }
                 _ => Units::Pairs(slice::from_raw_parts(start.cast(), len / 8)),
             }
         };
@@ -300,6 +308,12 @@ impl Units<'_> {
                     }
                 }
             }
+            Self::Quads(units) => {
+                for (lane, unit) in lanes.zip(*units) {
+                    let value = unit.load(Acquire);
+                    (0..4).for_each(|word| put(word, lane, (value >> (32 * word)) as u32));
+                }
+            }
         }
     }
 
@@ -333,6 +347,13 @@ impl Units<'_> {
                             | u64::from(get(2 * pair + 1, lane)) << 32;
                         units[index * (size / 8) + pair].store(value, Release);
                     }
+                }
+            }
+            Self::Quads(units) => {
+                for (lane, unit) in lanes.zip(*units) {
+                    let value =
+                        (0..4).rfold(0, |high, word| high << 32 | u128::from(get(word, lane)));
+                    unit.store(value, Release);
                 }
             }
         }

@@ -134,8 +134,14 @@ impl Space for Local<'_> {
         Ok(())
     }
 
-    fn announce_updates(&mut self, at: &Addresses, mask: u64, size: usize) -> Faulting {
-        self.show(AccessKind::Atomic, at, mask, size, &[])
+    fn announce_updates(
+        &mut self,
+        at: &Addresses,
+        mask: u64,
+        size: usize,
+        operands: &[Row],
+    ) -> Faulting {
+        self.show(AccessKind::Atomic, at, mask, size, operands)
     }
 
     fn update(

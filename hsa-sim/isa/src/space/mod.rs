@@ -22,7 +22,13 @@ pub(crate) trait Space {
     fn store(&mut self, at: &Addresses, mask: u64, size: usize, rows: &[Row]) -> Faulting;
 
     /// Each of these lanes is about to [`update`](Self::update).
-    fn announce_updates(&mut self, _at: &Addresses, _mask: u64, _size: usize) -> Faulting {
+    fn announce_updates(
+        &mut self,
+        _at: &Addresses,
+        _mask: u64,
+        _size: usize,
+        _operands: &[Row],
+    ) -> Faulting {
         Ok(())
     }
 

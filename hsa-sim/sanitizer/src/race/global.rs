@@ -18,6 +18,9 @@ use crate::kernel::KernelSpec;
 
 const SHARDS: usize = 32;
 
+/// How far apart the flags of an array may be: a cache line.
+const NEAR: u64 = 128;
+
 const TWO_DIES: &str = "The two run on different XCDs, each with its own L2. The fence must have \
                         agent scope, as `__threadfence` has, to write the store back.";
 
@@ -33,7 +36,7 @@ pub(crate) struct GlobalShadow(Box<[Shard; SHARDS]>);
 
 /// Two accesses that race, at one byte.
 pub(crate) struct Race {
-    address: u64,
+    pub address: u64,
     /// The start and size of the later lane's access.
     access: (u64, usize),
     sides: [(Actor, Kind); 2],
@@ -62,6 +65,17 @@ struct Judge<'a> {
 }
 
 impl GlobalShadow {
+    /// Whether a wave has loaded atomically from this address, or from a neighbouring element.
+    pub fn is_polled_near(&self, address: u64) -> bool {
+        let near = address.saturating_sub(NEAR)..address + NEAR;
+        (near.start / PAGE..=near.end / PAGE).any(|number| {
+            let pages = self.0[shard_of(number)].0.lock();
+            let polled = pages.get(&number).and_then(|page| page.polled.clone());
+            let at = |offset| number * PAGE + u64::from(offset);
+            polled.is_some_and(|it| at(it.start) <= near.end && near.start < at(it.end))
+        })
+    }
+
     /// Checks an access, has `perform` make it, and records it.
     pub fn access(
         &self,
@@ -115,6 +129,10 @@ impl GlobalShadow {
         }
         for (number, page) in &mut pages {
             let base = *number * PAGE;
+            // On gfx90a a streaming load bypasses L1 too.
+            if is_atomic_load && !access.slc {
+                page.note_poll(&judge.entry(base, &range));
+            }
             page.visit(&judge.entry(base, &range), |line, part| {
                 let repeats = line.may_concern(part) && judge.examine(line, part, base)?;
                 if !repeats && !is_atomic_load {
@@ -124,7 +142,12 @@ impl GlobalShadow {
             })?;
         }
         perform();
-        judge.finish()
+        let verdict = judge.finish();
+        if verdict.is_err() {
+            // If the stores prove to be atomic, a load acquires from this one.
+            judge.record(&mut pages, &range);
+        }
+        verdict
     }
 }
 
@@ -156,7 +179,7 @@ impl Judge<'_> {
         if self.acquires {
             self.ordering.acquire(self.accessor);
         }
-        for (number, page) in pages {
+        for (number, page) in &mut *pages {
             let base = *number * PAGE;
             page.visit(&self.entry(base, range), |line, part| {
                 if line.may_concern(part) {
@@ -164,14 +187,20 @@ impl Judge<'_> {
                 }
                 Ok::<_, Box<Race>>(())
             })?;
-            if !self.is_atomic_load {
-                let Ok(()) = page.visit(&self.entry(base, range), |line, part| {
-                    line.record(part, |old| self.is_before(old));
-                    Ok::<_, Infallible>(())
-                });
-            }
+        }
+        if !self.is_atomic_load {
+            self.record(pages, range);
         }
         self.finish()
+    }
+
+    fn record(&self, pages: &mut [(u64, &mut Page)], range: &Range<u64>) {
+        for (number, page) in pages {
+            let Ok(()) = page.visit(&self.entry(*number * PAGE, range), |line, part| {
+                line.record(part, |old| self.is_before(old));
+                Ok::<_, Infallible>(())
+            });
+        }
     }
 
     /// The part of the access that lies in the page at `base`.
@@ -273,7 +302,7 @@ impl Judge<'_> {
 
     /// After the access has been made.
     #[inline]
-    fn finish(self) -> Result<(), Box<Race>> {
+    fn finish(&mut self) -> Result<(), Box<Race>> {
         for doubt in &self.doubts {
             let byte = &self.shown.bytes[(doubt.address - self.shown.access.address) as usize];
             if byte.load(Relaxed) != doubt.old {
@@ -323,6 +352,11 @@ fn release_of(store: &Entry) -> Release {
 }
 
 impl Race {
+    /// Whether both sides are stores. The later one has then been made.
+    pub fn is_between_stores(&self) -> bool {
+        self.sides.iter().all(|&(_, kind)| kind == Kind::Write)
+    }
+
     /// `buffer` is the one that holds the address, if it is known.
     pub fn finding(&self, buffer: Option<&Buffer>, spec: &KernelSpec) -> Box<Finding> {
         let [(actor, kind), (other, other_kind)] = self.sides;

@@ -199,14 +199,9 @@ impl LdsShadow {
         judge: Option<(&Ordering, Code)>,
     ) -> Checked {
         let (kind, wave, since) = (accessor.kind, accessor.actor.wave(), accessor.barrier_step);
-        if let Some((ordering, code)) = judge.filter(|_| !matches!(kind, Kind::Read | Kind::Write))
-        {
+        if let Some((ordering, _)) = judge.filter(|_| !matches!(kind, Kind::Read | Kind::Write)) {
             ordering.release(accessor.release());
-            if accessor.returns_value && ordering.polls(accessor.actor.pc, code) {
-                accessor.kind = Kind::Flag;
-            }
         }
-        let kind = accessor.kind;
         let is_foreign = |stamp: Stamp| stamp.step > since && stamp.wave() != wave;
         let count = access.size >> self.shift;
         let (first_item, mut last) = (Stamp::new(accessor), None);

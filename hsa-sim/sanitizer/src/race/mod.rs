@@ -4,14 +4,18 @@
 //! Each new access is compared with these, and `order` says whether the earlier one happens before
 //! it. The lanes of a wave run in step, so they never race with each other.
 
+mod flags;
 mod global;
+mod idioms;
 mod lds;
 mod offsets;
 mod order;
 mod page;
-mod polling;
+mod stores;
 
-pub(crate) use global::GlobalShadow;
+pub(crate) use flags::Site;
+pub(crate) use global::{GlobalShadow, Race};
 pub(crate) use lds::LdsShadow;
 pub(crate) use offsets::Offsets;
 pub(crate) use order::{Accessor, Kind, Ordering};
+pub(crate) use stores::HeldRaces;

@@ -21,7 +21,7 @@ use hsa_sim_isa::Chip;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
-use super::polling::Polling;
+use super::idioms::Idioms;
 use crate::code::Code;
 use crate::finding::Actor;
 
@@ -131,7 +131,7 @@ pub(crate) struct Ordering {
     count: AtomicU64,
     by_group: Mutex<FxHashMap<u32, Group>>,
     dies: u32,
-    polling: Polling,
+    idioms: Idioms,
 }
 
 impl Ordering {
@@ -140,7 +140,7 @@ impl Ordering {
             count: AtomicU64::new(0),
             by_group: Mutex::default(),
             dies: chip.dies(),
-            polling: Polling::new(chip),
+            idioms: Idioms::new(chip),
         }
     }
 
@@ -224,7 +224,12 @@ impl Ordering {
     }
 
     /// Whether the instruction at `pc` polls, and so is an atomic load whatever it looks like.
-    pub(super) fn polls(&self, pc: u64, code: Code) -> bool {
-        self.polling.polls(pc, code)
+    pub fn polls(&self, pc: u64, code: Code) -> bool {
+        self.idioms.polls(pc, code)
+    }
+
+    /// Whether the store at `pc` is awaited at once, as an atomic one in assembly is.
+    pub fn is_awaited(&self, pc: u64, code: Code) -> bool {
+        self.idioms.is_awaited(pc, code)
     }
 }

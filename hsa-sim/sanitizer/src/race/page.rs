@@ -181,15 +181,22 @@ impl Line {
     }
 }
 
-/// One line, or else sixteen.
-pub(super) struct Page(SmallVec<[Line; 1]>);
+pub(super) struct Page {
+    /// One, or else sixteen.
+    lines: SmallVec<[Line; 1]>,
+    /// The offsets from the first to the last that a wave has loaded atomically.
+    pub polled: Option<Range<u16>>,
+}
 
 impl Default for Page {
     fn default() -> Self {
         let mut line = Line::default();
         // Enough for a page of 8-byte elements, or half a page of 4-byte ones.
         line.entries.reserve_exact(8);
-        Self(SmallVec::from_buf([line]))
+        Self {
+            lines: SmallVec::from_buf([line]),
+            polled: None,
+        }
     }
 }
 
@@ -201,27 +208,32 @@ impl Page {
         entry: &Entry,
         mut visit: impl FnMut(&mut Line, &Part) -> Result<(), E>,
     ) -> Result<(), E> {
-        if self.0.len() == 1 && self.0[0].entries.len() > MOST_UNSPLIT {
+        if self.lines.len() == 1 && self.lines[0].entries.len() > MOST_UNSPLIT {
             self.split();
         }
-        let shift = if self.0.len() == 1 {
+        let shift = if self.lines.len() == 1 {
             PAGE_SHIFT
         } else {
             LINE_SHIFT
         };
         for line in lines_of(entry, shift) {
-            visit(&mut self.0[line], &Part::new(entry, line, shift))?;
+            visit(&mut self.lines[line], &Part::new(entry, line, shift))?;
         }
         Ok(())
     }
 
+    pub fn note_poll(&mut self, load: &Entry) {
+        let old = self.polled.take().unwrap_or(load.start..load.end);
+        self.polled = Some(old.start.min(load.start)..old.end.max(load.end));
+    }
+
     #[cold]
     fn split(&mut self) {
-        let entries = std::mem::take(&mut self.0[0].entries);
-        self.0 = (0..PAGE >> LINE_SHIFT).map(|_| Line::default()).collect();
+        let entries = std::mem::take(&mut self.lines[0].entries);
+        self.lines = (0..PAGE >> LINE_SHIFT).map(|_| Line::default()).collect();
         for entry in &entries {
             for line in lines_of(entry, LINE_SHIFT) {
-                self.0[line].push(&Part::new(entry, line, LINE_SHIFT));
+                self.lines[line].push(&Part::new(entry, line, LINE_SHIFT));
             }
         }
     }

@@ -1,199 +1,25 @@
 //! The observer of one workgroup, which hands each event to the checks that want it.
 
 use hsa_sim_isa::{
-    AccessKind, CacheOp, Class, Fault, FaultKind, GlobalAccess, LANES, LdsAccess, MemoryOp,
-    Objection, Observer, Outcome, Position, Verdict,
+    AccessKind, CacheOp, Class, GlobalAccess, LANES, LdsAccess, MemoryOp, Objection, Observer,
+    Position, Verdict,
 };
 
-use crate::buffers::{Arguments, Regions, stray_notes};
+use super::GroupChecker;
 use crate::code::Code;
-use crate::control::{Barrier, CallStack};
-use crate::finding::{Actor, Checked, Finding, Mistake, bytes, lanes};
+use crate::finding::{Checked, Finding, Mistake, bytes, lanes};
 use crate::kernel::KernelChecker;
-use crate::race::{Accessor, Kind, LdsShadow, Offsets};
-use crate::unwritten::{self, Origin, Postponed, Replicas};
-use crate::waits::Waits;
+use crate::race::{Kind, Offsets, Site};
+use crate::unwritten::{self, Origin, Postponed};
 
 /// Outside LDS the hardware reads zero and writes nothing, which rocBLAS's GEMMs use to clear
 /// registers and mask lanes. A slip of an index stays below these offsets, and garbage is mostly above.
 const FAR_OUTSIDE_LDS: std::ops::Range<u32> = 1 << 20..1 << 24;
 
-#[derive(Default)]
-struct Wave {
-    waits: Waits,
-    calls: CallStack,
-    /// Its last instruction may have been a return.
-    jumped: bool,
-    /// Its last instruction may have got it past a barrier of the whole grid.
-    met_grid: bool,
-    /// See [`Accessor::known`].
-    known: u64,
-    /// See [`Accessor::last_plain`].
-    last_plain: u32,
-}
-
-/// The state that the checks keep for one workgroup. It keeps its buffers for the next.
-#[derive(Default)]
-pub struct GroupChecker {
-    waves: Vec<Wave>,
-    /// The wave that runs, with its first active lane, and its instruction.
-    actor: Actor,
-    /// That instruction, if it is a memory instruction.
-    op: Option<MemoryOp>,
-    returns_value: bool,
-    /// Counts memory instructions. It goes on from one group to the next, which makes the earlier
-    /// group's shadow of LDS stale at no cost.
-    step: u32,
-    /// The step at which the group started or last passed a barrier.
-    barrier_step: u32,
-    barrier: Barrier,
-    lds: LdsShadow,
-    regions: Regions,
-    replicas: Replicas,
-    /// While there is one, never-written values are not followed.
-    postponed: Option<Postponed>,
-    finding: Option<Box<Finding>>,
-}
-
-impl GroupChecker {
-    /// Becomes the checker of the group with this index.
-    pub fn start(&mut self, kernel: &KernelChecker, index: u64) {
-        let dispatch = kernel.spec.launch.dispatch();
-        let items: usize = dispatch.group.iter().map(|&n| usize::from(n)).product();
-        self.waves.resize_with(items.div_ceil(LANES), Wave::default);
-        for wave in &mut self.waves {
-            wave.waits.reset();
-            wave.calls.reset();
-            wave.known = 0;
-        }
-        if self.step > u32::MAX / 2 {
-            self.step = 0;
-            self.lds = LdsShadow::default();
-        }
-        self.actor.group = index;
-        self.barrier_step = self.step;
-        self.barrier.open();
-        self.lds.start(dispatch.group_segment_size, self.step);
-        self.regions.start(kernel.spec.id);
-        self.replicas.reset();
-        self.postponed = None;
-        self.finding = None;
-    }
-
-    /// What to run the group under. `code` reads a word of the kernel's instructions.
-    pub fn observer<'a>(
-        &'a mut self,
-        kernel: &'a KernelChecker,
-        code: &'a dyn Fn(u64) -> Option<u32>,
-    ) -> impl Observer {
-        Watcher {
-            group: self,
-            kernel,
-            code,
-        }
-    }
-
-    /// Takes how a turn has ended, and returns how it ends with what the checks have held back.
-    #[inline]
-    pub fn end_turn(&mut self, kernel: &KernelChecker, outcome: Outcome) -> Outcome {
-        let can_go_on = matches!(outcome, Outcome::Yielded { .. });
-        let Some(postponed) = self.postponed.take_if(|it| !can_go_on || !it.may_go_on()) else {
-            return outcome;
-        };
-        if self
-            .finding
-            .as_ref()
-            .is_some_and(|it| postponed.gives_way_to(it))
-        {
-            return outcome;
-        }
-        let actor = postponed.finding.sides[0].actor;
-        self.finding = Some(postponed.finding);
-        Outcome::Fault(Fault {
-            kind: Objection::Halt.into(),
-            pc: actor.pc,
-            group: kernel.spec.launch.group_id(actor.group),
-            wave: actor.wave() as u32,
-            lane: u32::from(actor.item) % LANES as u32,
-        })
-    }
-
-    /// Says who ran into a fault of the group, and for one that a check raised, why.
-    pub fn explain(&mut self, kernel: &KernelChecker, fault: &Fault) -> Finding {
-        let actor = Actor {
-            group: self.actor.group,
-            item: (fault.wave * LANES as u32 + fault.lane) as u16,
-            pc: fault.pc,
-        };
-        let mut finding = match self.finding.take() {
-            Some(found) => *found,
-            None => self.with_callers(Finding::fault(actor)),
-        };
-        if let FaultKind::Memory(access) = fault.kind {
-            finding
-                .notes
-                .extend(stray_notes(&kernel.spec, access.address));
-        }
-        finding
-            .notes
-            .extend(kernel.spec.ticket.arguments().map(Arguments::launch_note));
-        finding
-    }
-
-    /// Adds the calls that the stopped work-item's wave is in now.
-    fn with_callers(&self, mut finding: Finding) -> Finding {
-        if let Some(wave) = self.waves.get(finding.sides[0].actor.wave()) {
-            finding.sides[0].callers = wave.calls.callers().collect();
-        }
-        finding
-    }
-
-    fn accessor(&self, kind: Kind) -> Accessor {
-        let wave = &self.waves[self.actor.wave()];
-        Accessor {
-            actor: self.actor,
-            kind,
-            returns_value: self.returns_value,
-            step: self.step,
-            barrier_step: self.barrier_step,
-            complete_before: wave.waits.oldest_store().unwrap_or(self.step),
-            last_plain: wave.last_plain,
-            is_cached: false,
-            known: wave.known,
-        }
-    }
-
-    /// Takes back what a race check has changed.
-    fn update(&mut self, accessor: &Accessor) {
-        let wave = &mut self.waves[self.actor.wave()];
-        wave.known = accessor.known;
-        if matches!(accessor.kind, Kind::Read | Kind::Write) {
-            wave.last_plain = self.step;
-        }
-    }
-
-    fn kind(&self, kind: AccessKind) -> Kind {
-        match (kind, self.op) {
-            (AccessKind::Read | AccessKind::Fetch, _) => Kind::Read,
-            (AccessKind::Write, _) => Kind::Write,
-            (AccessKind::Atomic, Some(MemoryOp::Arithmetic)) => Kind::Arithmetic,
-            (AccessKind::Atomic, _) => Kind::Flag,
-        }
-    }
-
-    #[inline]
-    fn halt_on<T>(&mut self, checked: Checked<T>) -> Verdict<T> {
-        checked.map_err(|finding| {
-            self.finding = Some(Box::new(self.with_callers(*finding)));
-            Objection::Halt
-        })
-    }
-}
-
-struct Watcher<'a> {
-    group: &'a mut GroupChecker,
-    kernel: &'a KernelChecker,
-    code: Code<'a>,
+pub(super) struct Watcher<'a> {
+    pub group: &'a mut GroupChecker,
+    pub kernel: &'a KernelChecker,
+    pub code: Code<'a>,
 }
 
 impl Watcher<'_> {
@@ -257,16 +83,32 @@ impl Watcher<'_> {
         Ok(())
     }
 
+    #[inline]
+    fn site(&self) -> Site<'_> {
+        Site {
+            kernel: self.kernel,
+            pc: self.group.actor.pc,
+            returns_value: self.group.returns_value,
+            code: self.code,
+        }
+    }
+
     /// Returns whether the instruction must start again, with replicas.
     fn check_lds(&mut self, access: &LdsAccess) -> Checked<bool> {
+        let kind = self.site().lds_kind(self.group.kind(access.kind), access);
         let (group, kernel) = (&mut *self.group, self.kernel);
         let checks = kernel.spec.checks;
         let size = kernel.spec.launch.dispatch().group_segment_size;
         let wave = &mut group.waves[usize::from(group.actor.item) / LANES];
         wave.waits.reaches_lds(group.actor.pc);
         let offsets = Offsets::new(access, size);
+        // An atomic on a byte or a short loads the word around it, and then swaps that.
+        let may_be_widened =
+            access.size == 4 && matches!(group.op, Some(MemoryOp::Load | MemoryOp::CompareSwap));
         let is_meant = |lane: usize| {
-            !kernel.spec.pedantic.lds && FAR_OUTSIDE_LDS.contains(&(access.addresses[lane] as u32))
+            let offset = access.addresses[lane] as u32;
+            let is_last_word = may_be_widened && offset.is_multiple_of(4) && offset < size;
+            !kernel.spec.pedantic.lds && (is_last_word || FAR_OUTSIDE_LDS.contains(&offset))
         };
         let outside = lanes(access.lanes & !offsets.inside).find(|&lane| !is_meant(lane));
         if let Some(lane) = outside.filter(|_| checks.lds) {
@@ -299,7 +141,7 @@ impl Watcher<'_> {
                 return Ok(true);
             }
         }
-        let mut accessor = group.accessor(group.kind(access.kind));
+        let mut accessor = group.accessor(kind);
         let ordering = checks.race.then_some((&kernel.ordering, self.code));
         group
             .lds
@@ -314,8 +156,12 @@ impl Watcher<'_> {
         shown: &GlobalAccess,
         perform: &mut dyn FnMut() -> u64,
     ) -> Checked<bool> {
-        let (group, kernel, access) = (&mut *self.group, self.kernel, shown.access);
-        let mut accessor = group.accessor(group.kind(access.kind));
+        let access = shown.access;
+        let kind = self
+            .site()
+            .global_kind(self.group.kind(access.kind), access);
+        let (group, kernel) = (&mut *self.group, self.kernel);
+        let mut accessor = group.accessor(kind);
         accessor.actor = accessor.actor.in_lane(access.lane.into());
         let is_constant = access.kind == AccessKind::Read
             && kernel
@@ -357,17 +203,22 @@ impl Watcher<'_> {
         }
 
         let mut perform = || group.replicas.record(shown, buffer, &unwritten, perform);
-        match kernel.shadow.as_ref().filter(|_| may_race) {
-            Some(shadow) => shadow
-                .access(
-                    shown,
-                    &mut accessor,
-                    &kernel.ordering,
-                    self.code,
-                    &mut perform,
-                )
-                .map_err(|race| race.finding(buffer.map(|it| &**it), &kernel.spec))?,
-            None => perform(),
+        let verdict = match kernel.shadow.as_ref().filter(|_| may_race) {
+            Some(shadow) => shadow.access(
+                shown,
+                &mut accessor,
+                &kernel.ordering,
+                self.code,
+                &mut perform,
+            ),
+            None => {
+                perform();
+                Ok(())
+            }
+        };
+        if let Err(race) = verdict {
+            let buffer = buffer.cloned();
+            group.weigh(kernel, &race, buffer.as_deref())?;
         }
         if may_race {
             group.update(&accessor);

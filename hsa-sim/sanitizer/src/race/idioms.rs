@@ -1,21 +1,25 @@
-//! Tells a load that polls a flag from one that reads data.
+//! Tells atomic accesses from plain ones by the code around them.
 //!
 //! In LDS, and in global memory at workgroup scope, an atomic or volatile load is the same
 //! instruction as a plain one. But a compiler would have moved a plain load out of a loop in which
 //! nothing changes its address or writes to memory. One that is left in such a loop must poll.
+//!
+//! A compiler waits for a plain store only at a fence, and most fences belong to a barrier. One that
+//! is awaited at once, with no barrier after it, may be an atomic one in assembly.
 
-use hsa_sim_isa::{Chip, Class, Effects, MemoryOp, RegisterSet};
+use hsa_sim_isa::{Chip, Class, Effects, MemoryOp, Path, RegisterSet};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use crate::code::{Code, Instruction, instructions};
 
-pub(super) struct Polling {
+pub(super) struct Idioms {
     chip: Chip,
+    /// For a load whether it polls, and for a store whether it is awaited.
     answers: Mutex<FxHashMap<u64, bool>>,
 }
 
-impl Polling {
+impl Idioms {
     pub fn new(chip: Chip) -> Self {
         Self {
             chip,
@@ -26,6 +30,26 @@ impl Polling {
     pub fn polls(&self, pc: u64, code: Code) -> bool {
         let mut answers = self.answers.lock();
         *answers.entry(pc).or_insert_with(|| self.examine(pc, code))
+    }
+
+    /// Whether the next instruction waits for all stores to LDS, the one at `pc` included, and not
+    /// for the sake of a barrier or a return.
+    pub fn is_awaited(&self, pc: u64, code: Code) -> bool {
+        let examine = || {
+            let mut classes = instructions(self.chip, pc, code).map(|it| it.effects.class);
+            let is_awaited = matches!(
+                (classes.next(), classes.next()),
+                (_, Some(Class::Wait { local: 0, .. }))
+                    | (
+                        Some(Class::Memory(Path::Flat, _)),
+                        Some(Class::Wait { vector: 0, .. })
+                    )
+            );
+            let needs_wait = |class: &Class| matches!(class, Class::Barrier | Class::Jump);
+            let mut following = classes.take_while(|class| !matches!(class, Class::Memory(..)));
+            is_awaited && !following.any(|class| needs_wait(&class))
+        };
+        *self.answers.lock().entry(pc).or_insert_with(examine)
     }
 
     /// A compiler may copy a loop's first load to before the loop, so a load also polls if a loop
