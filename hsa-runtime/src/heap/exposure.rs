@@ -47,12 +47,19 @@ impl Exposures {
         block.exposed.store(true, Ordering::Release);
     }
 
+    /// Ends the exposure of a block whose address no work uses but that which its tracker knows.
+    pub(crate) fn revoke(&self, block: &Block, context: &Context) {
+        let mut state = self.0.lock();
+        if block.exposed.swap(false, Ordering::AcqRel) {
+            state.mappings.remove(&Arc::as_ptr(&block.mapping).addr());
+            context.remove_exposed_memory();
+        }
+    }
+
     /// Ends the exposure of a block that has been dropped. All work submitted so far may have its
     /// address, so the block is in use until that has stopped.
     pub(crate) fn conceal(&self, block: &mut Block, context: &Context) {
-        *block.exposed.get_mut() = false;
-        (self.0.lock().mappings).remove(&Arc::as_ptr(&block.mapping).addr());
-        context.remove_exposed_memory();
+        self.revoke(block, context);
         let (size, hazards) = (block.size, block.tracker.get_mut());
         for tail in context.tails() {
             let stream = tail.follower().unwrap_or(StreamId::UNKNOWN);

@@ -24,20 +24,15 @@ pub(super) fn bind(image: &Arc<Image>, object: &CodeObject) -> Result<()> {
         return Ok(());
     }
     let device = image.device();
-    let bytes_of = |name: &str| -> Result<Buffer<u8>> {
-        let symbol = image.executable.variable(name)?;
-        let lease = device_memory(device, symbol.address(), symbol.len(), true);
-        Ok(Buffer::new(lease, symbol.len()))
-    };
     let mut variables = BTreeMap::new();
     change_variables(image, |stream| {
         for name in names {
-            let initial = bytes_of(&format!("{name}{INITIAL_VALUE}"))?;
+            let initial = bytes_of(image, &format!("{name}{INITIAL_VALUE}"))?;
             let mut memory = allocate(device, initial.len())?;
             stream.copy(&initial, &mut memory)?;
             memory.allow(device)?;
             let address = memory.tracked_ptr().address();
-            stream.upload_into(&address.to_le_bytes(), &mut bytes_of(name)?)?;
+            stream.upload_into(&address.to_le_bytes(), &mut bytes_of(image, name)?)?;
             variables.insert(name.to_owned(), memory);
         }
         Ok(())
@@ -45,6 +40,19 @@ pub(super) fn bind(image: &Arc<Image>, object: &CodeObject) -> Result<()> {
     .map_err(|error| error.context("set up a module's managed variables"))?;
     image.managed.get_or_init(|| variables);
     Ok(())
+}
+
+/// Sets the pointer through which kernels reach a managed variable.
+pub(super) fn redirect(image: &Arc<Image>, name: &str, address: u64) -> Result<()> {
+    change_variables(image, |stream| {
+        stream.upload_into(&address.to_le_bytes(), &mut bytes_of(image, name)?)
+    })
+}
+
+fn bytes_of(image: &Image, name: &str) -> Result<Buffer<u8>> {
+    let symbol = image.executable.variable(name)?;
+    let lease = device_memory(image.device(), symbol.address(), symbol.len(), true);
+    Ok(Buffer::new(lease, symbol.len()))
 }
 
 fn managed_names(variables: &[Variable]) -> Vec<&str> {

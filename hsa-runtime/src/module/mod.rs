@@ -14,7 +14,7 @@ use loaded::Loaded;
 use crate::device::Device;
 use crate::kernel::{Kernel, Signature};
 use crate::link;
-use crate::memory::{Buffer, HostBuffer, Slice};
+use crate::memory::{Buffer, DevicePtr, HostBuffer, Slice};
 use crate::queue::{Deadline, Owner};
 
 /// Device code, loaded on one device. Clones are the same module.
@@ -247,6 +247,38 @@ impl Module {
         // SAFETY: the host has these elements at the GPUs' address, `global` has checked their
         // alignment, and the caller keeps their other users away.
         Ok(unsafe { HostBuffer::new(view.lease.clone(), view.address() as usize, buffer.len()) })
+    }
+
+    /// Has later kernels find a `__managed__` variable at another address, so that several devices
+    /// can share it. [`global`](Self::global) and [`managed`](Self::managed) still give the
+    /// module's own memory, and nothing is copied from there.
+    ///
+    /// # Errors
+    ///
+    /// `NotFound` unless the module has a managed variable of this name.
+    ///
+    /// # Safety
+    ///
+    /// None of the module's kernels may be in flight. For as long as any names the variable, the
+    /// address must be that of a value of its type, which this GPU can reach.
+    #[doc(alias = "__hipRegisterManagedVar")]
+    pub unsafe fn redirect_managed(&self, name: &str, to: DevicePtr) -> Result<()> {
+        self.device().context().check()?;
+        let refuse = |reason: String| {
+            let operation = format!("move the managed variable `{name}`");
+            Error::new(ErrorKind::NotFound, operation, reason).on(self.device().agent())
+        };
+        let found = self.0.library.find_variable(name);
+        let (part, variable) = found.map_err(|error| refuse(error.to_string()))?;
+        let (image, symbol) = (self.0.image(part)?, variable.name());
+        if !image
+            .managed
+            .get()
+            .is_some_and(|it| it.contains_key(symbol))
+        {
+            return Err(refuse("it lies on the GPU".into()).remedy("declare it `__managed__`"));
+        }
+        managed::redirect(image, symbol, to.address())
     }
 
     /// Waits for its launches, runs its destructors and unloads it, reporting every failure.

@@ -1,5 +1,6 @@
 //! Streams, and the operations that go on them.
 
+mod addresses;
 mod builder;
 mod capture;
 mod copy;

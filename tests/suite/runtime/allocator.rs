@@ -154,3 +154,36 @@ fn an_untracked_write_to_a_recycled_block_waits_for_its_earlier_reader() {
         assert_eq!(reader.download(&copy).unwrap(), [0]);
     });
 }
+
+#[test]
+fn a_device_allocates_only_memory_that_no_work_uses() {
+    isolated(&[("HSA_RS_CACHE_LIMIT", "4096")], || {
+        let rig = Rig::new(0);
+        let (stream, mut first) = (rig.stream(), rig.gpu.alloc::<u32>(1 << 14).unwrap());
+        let (address, gate) = (first.as_ptr(), rig.gate(&stream));
+        stream.fill(&mut first, 9).unwrap();
+        drop(first);
+        assert_ne!(rig.gpu.alloc::<u32>(1 << 14).unwrap().as_ptr(), address);
+        drop(gate);
+    });
+}
+
+#[test]
+fn memory_whose_address_is_revoked_waits_for_one_stream_only() {
+    isolated(&[], || {
+        let rig = Rig::new(0);
+        let (held, user, other) = (rig.stream(), rig.stream(), rig.stream());
+        let memory = user.alloc::<u32>(1 << 14).unwrap().share();
+        let address = memory.as_ptr();
+        let (long, short) = (rig.gate(&held), rig.gate(&user));
+        // SAFETY: no work uses the address.
+        unsafe { user.revoke_ptr(&memory) }.unwrap();
+        drop(memory);
+        let early = other.alloc::<u32>(1 << 14).unwrap();
+        assert_ne!(early.tracked_ptr().address(), address.address());
+        drop(short);
+        user.synchronize().unwrap();
+        assert_eq!(other.alloc::<u32>(1 << 14).unwrap().as_ptr(), address);
+        drop(long);
+    });
+}

@@ -143,6 +143,26 @@ fn an_ordinary_variable_is_not_managed() {
     // SAFETY: no kernel runs.
     let refused = unsafe { module.managed::<i32>("primes") };
     assert_error(refused, ErrorKind::InvalidArgument, &["__managed__"]);
+    // SAFETY: the same.
+    let refused = unsafe { module.redirect_managed("primes", DevicePtr::new(8)) };
+    assert_error(refused, ErrorKind::NotFound, &["__managed__"]);
+}
+
+#[test]
+fn two_devices_share_a_redirected_variable() {
+    let seen = device(0).fine_grained::<u32>(64).unwrap();
+    for gpu in [device(0), device(1)] {
+        let module = gpu.load(&kernel_file("streams/managed.hsaco")).unwrap();
+        let kernel = module.kernel::<(Out<u32>,)>("use_managed").unwrap();
+        let (stream, mut out) = (gpu.stream().unwrap(), gpu.alloc(64).unwrap());
+        // SAFETY: `seen` has the variable's 64 elements, and outlives the kernel, which writes 64.
+        unsafe {
+            (module.redirect_managed("seen", seen.share().as_ptr())).unwrap();
+            (stream.launch(&kernel, Grid::covering(64, 64), (&mut out,))).unwrap();
+        }
+        stream.synchronize().unwrap();
+    }
+    assert!(seen.read().unwrap().iter().copied().eq((0..128).step_by(2)));
 }
 
 #[test]

@@ -119,6 +119,12 @@ fn managed_memory() -> Result<()> {
 
     let module = gpu.load(&kernel_file("streams/managed.hsaco"))?;
     assert_eq!(stream.download(&module.global::<u32>("bias")?)?, [40]);
+    let elsewhere = gpu.alloc::<u32>(1)?.share();
+    // SAFETY: no kernel of the module ever runs.
+    unsafe {
+        module.redirect_managed("bias", elsewhere.as_ptr())?;
+        stream.revoke_ptr(&elsewhere)?;
+    }
     Ok(())
 }
 
