@@ -56,6 +56,66 @@ static void every_kind_of_node() {
   OK(hipGraphExecDestroy(executable));
 }
 
+static hipGraphExec_t instantiate() {
+  hipGraphExec_t executable;
+  OK(hipGraphInstantiate(&executable, graph, NULL, NULL, 0));
+  return executable;
+}
+
+static void node_by_node() {
+  int *number = new_number(), value = 4, digit = 2;
+  hipGraphNode_t up, kernel, down;
+  void *arguments[] = {&number, &digit};
+  hipKernelNodeParams launch = {dim3(1), NULL, (void *)append<int>, dim3(1), arguments, 0};
+  OK(hipGraphCreate(&graph, 0));
+  OK(hipGraphAddMemcpyNode1D(&up, graph, NULL, 0, number, &value, 4, hipMemcpyHostToDevice));
+  OK(hipGraphAddKernelNode(&kernel, graph, &up, 1, &launch));
+  OK(hipGraphAddMemcpyNode1D(&down, graph, &kernel, 1, &value, number, 4, hipMemcpyDeviceToHost));
+  TRY(hipGraphAddKernelNode(&kernel, graph, NULL, 1, &launch));
+  TRY(hipGraphAddKernelNode(&kernel, graph, NULL, 0, NULL));
+  digit = 9;
+  hipGraphExec_t executable = instantiate();
+  for (int round = 0; round < 2; round++) OK(hipGraphLaunch(executable, stream)), OK(hipStreamSynchronize(stream));
+  CHECK(value == 422);
+}
+
+static void memory_of_a_graph() {
+  int *kept;
+  OK(hipStreamBeginCapture(stream, hipStreamCaptureModeGlobal));
+  OK(hipMallocAsync(&kept, 4, stream));
+  OK(hipMemsetAsync(kept, 1, 4, stream));
+  OK(hipStreamEndCapture(stream, &graph));
+  // Without the flag HIP 7 refuses a second launch, though the memory has been freed.
+  hipGraphExec_t executable;
+  OK(hipGraphInstantiateWithFlags(&executable, graph, hipGraphInstantiateFlagAutoFreeOnLaunch));
+  for (int round = 0; round < 2; round++) {
+    OK(hipGraphLaunch(executable, stream)), OK(hipStreamSynchronize(stream));
+    CHECK(fetch(kept) == 0x01010101);
+    OK(hipFreeAsync(kept, stream)), OK(hipStreamSynchronize(stream));
+  }
+
+  // Together they are more than the device has.
+  size_t available, total;
+  OK(hipMemGetInfo(&available, &total));
+  OK(hipStreamBeginCapture(stream, hipStreamCaptureModeGlobal));
+  for (int round = 0; round < 10; round++) OK(hipMallocAsync(&kept, total / 8, stream)), OK(hipFreeAsync(kept, stream));
+  OK(hipStreamEndCapture(stream, &graph));
+  OK(hipGraphDestroy(graph));
+}
+
+static void on_another_device() {
+  hipStream_t far;
+  OK(hipSetDevice(1));
+  int *number = new_number();
+  OK(hipStreamCreate(&far));
+  OK(hipStreamBeginCapture(far, hipStreamCaptureModeGlobal));
+  OK(hipMemsetAsync(number, 2, 4, far));
+  OK(hipStreamEndCapture(far, &graph));
+  OK(hipSetDevice(0));
+  OK(hipGraphLaunch(instantiate(), far)), OK(hipStreamSynchronize(far));
+  CHECK(fetch(number) == 0x02020202);
+}
+
 // Each case has streams of its own, since HIP leaves some unusable.
 static void begin(hipStreamCaptureMode mode) {
   OK(hipStreamCreate(&stream)), OK(hipStreamCreate(&side));
@@ -98,5 +158,8 @@ int main() {
   OK(hipStreamCreate(&stream)), OK(hipStreamCreate(&side));
   OK(hipEventCreateWithFlags(&event, hipEventDisableTiming));
   every_kind_of_node();
+  node_by_node();
+  memory_of_a_graph();
+  on_another_device();
   mistakes();
 }

@@ -63,6 +63,16 @@ static void registered() {
   TRY(hipFuncSetAttribute((void *)reverse, hipFuncAttributeMaxDynamicSharedMemorySize, 65537));
 }
 
+static void occupancy() {
+  int groups, size;
+  OK(hipOccupancyMaxActiveBlocksPerMultiprocessor(&groups, (void *)reverse, 192, 5000)), SHOW(groups);
+  TRY(hipOccupancyMaxActiveBlocksPerMultiprocessor(&groups, (void *)reverse, 0, 0));
+  for (int limit : (int[]){0, 100, 256, 5000}) {
+    OK(hipOccupancyMaxPotentialBlockSize(&groups, &size, (const void *)reverse, limit * 10, limit));
+    SHOW(groups), SHOW(size);
+  }
+}
+
 static void launch_from(hipModule_t module) {
   hipFunction_t function, missing;
   OK(hipModuleGetFunction(&function, module, "reverse"));
@@ -105,6 +115,7 @@ static void launch_from(hipModule_t module) {
 int main(int argc, char **argv) {
   OK(hipMalloc(&out, 16));
   registered();
+  occupancy();
   hipModule_t module;
   CHECK(argc == 4);
   OK(hipModuleLoad(&module, argv[1]));

@@ -89,6 +89,7 @@ int main() {
 
   TRY(hipMalloc(&none, 0)), SHOW(none);
   TRY(hipMalloc(&none, 2 * total));
+  TRY(hipMalloc(&none, -1));
   TRY(hipMalloc(NULL, 4));
   TRY(hipMallocManaged(&none, 4, 7));
   TRY(hipMemcpy(NULL, NULL, 0, hipMemcpyDefault));

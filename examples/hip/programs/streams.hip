@@ -59,10 +59,14 @@ static void host_functions(hipStream_t stream) {
   CHECK(*shared == 123);
 }
 
+static pthread_barrier_t all_fetched;
+
 static void *count_up(void *number) {
   for (int digit = 1; digit <= 8; digit++) append<<<1, 1, 0, hipStreamPerThread>>>((int *)number, digit);
   OK(hipStreamSynchronize(hipStreamPerThread));
   CHECK(fetch((int *)number) == 12345678);
+  // HIP 7 can crash in a copy while another thread's stream ends with its thread.
+  pthread_barrier_wait(&all_fetched);
   return NULL;
 }
 
@@ -78,6 +82,7 @@ int main() {
   host_functions(apart);
 
   pthread_t threads[4];
+  pthread_barrier_init(&all_fetched, NULL, 4);
   for (pthread_t &thread : threads) pthread_create(&thread, NULL, count_up, new_number());
   for (pthread_t thread : threads) pthread_join(thread, NULL);
 

@@ -4,6 +4,7 @@
 //! dependences are followed only to see that every stream that joined has been waited for.
 
 use std::collections::BTreeSet;
+use std::ffi::c_int;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -12,6 +13,7 @@ use std::thread::{self, ThreadId};
 use parking_lot::Mutex;
 
 use crate::graph::Graph;
+use crate::memory::Memory;
 use crate::status::{Result, Status, require};
 use crate::stream::HipStream;
 use crate::work::Work;
@@ -36,6 +38,8 @@ struct State {
     /// The stream that began it comes first. Empty once it has ended.
     members: Vec<&'static HipStream>,
     is_spoilt: bool,
+    /// Memory that its nodes have allocated and freed, which later ones may have.
+    freed: Vec<Memory>,
 }
 
 /// A place in a capture, of a stream or of an event that was recorded there.
@@ -93,6 +97,12 @@ impl Membership {
         let Position { capture, after } = position.as_mut().ok_or(Status::ILLEGAL_STATE)?;
         let mut state = capture.state.lock();
         require(!state.is_spoilt, Status::CAPTURE_INVALIDATED)?;
+        if let Work::Free(memory) = &work {
+            let allocates = |node: &Arc<Work>| matches!(&**node, Work::Allocate(own) if own.address() == memory.address());
+            if state.nodes.iter().rev().any(allocates) {
+                state.freed.push(memory.clone());
+            }
+        }
         let node = state.nodes.len();
         for earlier in std::mem::replace(after, [node].into()) {
             state.leaves.remove(&earlier);
@@ -100,6 +110,14 @@ impl Membership {
         state.leaves.insert(node);
         state.nodes.push(Arc::new(work));
         Ok(())
+    }
+
+    /// Memory of this size that earlier nodes are done with.
+    pub fn take_freed(&self, size: usize, device: c_int) -> Option<Memory> {
+        let position = self.position()?;
+        let freed = &mut position.capture.state.lock().freed;
+        let suits = |it: &Memory| it.len() == size && it.device().index() == device as usize;
+        Some(freed.swap_remove(freed.iter().position(suits)?))
     }
 
     /// For a call that would have to wait for the stream.

@@ -4,13 +4,13 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Weak};
 
-use hsa_runtime::{Kernel, Module, Untyped};
+use hsa_runtime::{DevicePtr, Kernel, Module, Untyped};
 use parking_lot::{Mutex, RwLock};
 
-use crate::device::Gpu;
+use crate::device::{self, Gpu};
 use crate::image;
 use crate::memory::{self, Kind, Memory};
-use crate::status::{Result, Status};
+use crate::status::{self, Result, Status};
 
 /// What a `hipFunction_t` points at.
 pub struct Function {
@@ -94,7 +94,7 @@ pub struct FatBinary {
     address: usize,
     /// By device number.
     loaded: Mutex<BTreeMap<i32, Arc<HipModule>>>,
-    /// Each `__managed__` variable's name and address. The device's global is a pointer to it.
+    /// Each `__managed__` variable's name and address, which is the same for all devices.
     pub managed: Mutex<Vec<(String, u64)>>,
     /// The host addresses that stand for its symbols.
     symbols: Mutex<Vec<usize>>,
@@ -136,10 +136,25 @@ impl FatBinary {
         });
     }
 
+    /// Like HIP, it first waits for the devices that have its code, so a program's last work is
+    /// done and its faults are reported.
     pub fn unregister(&self) {
+        let users = Vec::from_iter(self.loaded.lock().keys().copied());
+        for gpu in device::opened().filter(|gpu| users.contains(&gpu.number())) {
+            // A forked child and a host function cannot wait, and that is no failure to report.
+            if let Err(error) = gpu.device.synchronize()
+                && status::lasting(error.kind()).is_some()
+            {
+                let _ = Status::from(error);
+            }
+        }
         let mut symbols = SYMBOLS.write();
         for host in self.symbols.lock().drain(..) {
             symbols.remove(&host);
+        }
+        drop(symbols);
+        for (_, address) in self.managed.lock().drain(..) {
+            let _ = memory::withdraw(address, |_| true);
         }
     }
 
@@ -151,9 +166,8 @@ impl FatBinary {
         // SAFETY: promised at registration.
         let module = unsafe { HipModule::load(gpu, image::bytes_at(self.address as *const u8)?)? };
         for (name, address) in &*self.managed.lock() {
-            let stream = gpu.device.stream()?;
-            stream.upload_into(&[*address], &mut module.module.global(name)?)?;
-            stream.synchronize()?;
+            // SAFETY: nothing has been launched yet, and the memory lasts as long as the binary.
+            unsafe { (module.module).redirect_managed(name, DevicePtr::new(*address))? };
         }
         Ok(loaded
             .entry(gpu.number())

@@ -4,29 +4,28 @@ use std::cell::Cell;
 use std::ffi::c_int;
 
 use hsa_runtime::hsa::Runtime;
-use hsa_runtime::{Backend, Device, Stream};
+use hsa_runtime::{Backend, Device};
 use once_cell::sync::OnceCell;
 
 use crate::memory::Memory;
 use crate::properties::Properties;
-use crate::status::{Result, Status, report, require};
+use crate::status::{Result, Status, check_kernels, report, require};
 use crate::stream::Streams;
 
 pub struct Gpu {
     pub device: Device,
     pub streams: Streams,
     pub properties: Properties,
-    /// It never has work, so what it allocates is not in use and needs no wait.
-    idle: Stream,
 }
 
 thread_local! {
     static CURRENT: Cell<c_int> = const { Cell::new(0) };
 }
 
+static SLOTS: OnceCell<Vec<OnceCell<Gpu>>> = OnceCell::new();
+
 #[inline]
 fn slots() -> Result<&'static [OnceCell<Gpu>]> {
-    static SLOTS: OnceCell<Vec<OnceCell<Gpu>>> = OnceCell::new();
     let slots = SLOTS.get_or_try_init(|| {
         Backend::Auto.set_default();
         let count = Device::count()?;
@@ -53,7 +52,6 @@ pub fn get(number: c_int) -> Result<&'static Gpu> {
         Ok(Gpu {
             streams: Streams::new(&device)?,
             properties: Properties::of(&device)?,
-            idle: device.stream()?,
             device,
         })
     })
@@ -73,10 +71,13 @@ pub fn make_current(number: c_int) -> Result {
     get(number).map(|_| CURRENT.set(number))
 }
 
-/// Waits for every device that has been used.
+/// The devices that have been used.
+pub fn opened() -> impl Iterator<Item = &'static Gpu> {
+    SLOTS.get().into_iter().flatten().filter_map(OnceCell::get)
+}
+
 pub fn synchronize_all() -> Result {
-    let mut opened = slots()?.iter().filter_map(OnceCell::get);
-    opened.try_for_each(Gpu::synchronize)
+    opened().try_for_each(Gpu::synchronize)
 }
 
 impl Gpu {
@@ -85,11 +86,12 @@ impl Gpu {
     }
 
     pub fn synchronize(&self) -> Result {
+        check_kernels()?;
         Ok(self.device.synchronize()?)
     }
 
     /// Memory that any stream may use at once.
     pub fn allocate(&self, size: usize) -> Result<Memory> {
-        Ok(self.idle.alloc(size)?.share())
+        Ok(self.device.alloc(size)?.share())
     }
 }

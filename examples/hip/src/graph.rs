@@ -4,12 +4,14 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use hsa_runtime::{Arguments, Device, Node, Stream, Untyped};
+use hsa_runtime::{Arguments, Device, Node, Untyped};
 
+use crate::memory::{self, Kind, Memory};
 use crate::status::{Result, Status, report};
+use crate::stream::HipStream;
 use crate::work::{Launch, Work};
 
-/// What a `hipGraph_t` points at. A `hipGraphNode_t` is the address of one of these.
+/// What a `hipGraph_t` points at, in an order in which its nodes can run. A `hipGraphNode_t` is the address of one of these.
 pub type Graph = Vec<Arc<Work>>;
 
 /// What a `hipGraphExec_t` points at.
@@ -17,7 +19,9 @@ pub struct Instance {
     steps: Vec<Step>,
     /// The step and the node of each launch, by the address of its node in the graph.
     launches: HashMap<usize, (usize, Node<Untyped>)>,
-    /// Keeps those addresses from being reused, and the graph's own memory alive.
+    /// The memory that it allocates and does not free, by address.
+    left: HashMap<u64, Memory>,
+    /// Keeps the nodes' addresses from being reused, and the graph's own memory alive.
     _nodes: Graph,
 }
 
@@ -27,17 +31,23 @@ enum Step {
 }
 
 impl Instance {
-    /// It is for the device of its kernels or, if it has none, for `current`.
+    /// It is for the device of its kernels, or else of its memory, or else for `current`.
     ///
     /// # Safety
     /// What [`Work::run`] requires must hold at every launch.
     pub unsafe fn new(nodes: &Graph, current: &Device) -> Result<Self> {
-        let device = nodes.iter().find_map(|work| match &**work {
-            Work::Launch(launch) => Some(launch.function.kernel.device()),
-            _ => None,
-        });
+        let kernels = nodes
+            .iter()
+            .filter(|work| matches!(***work, Work::Launch(_)));
+        let device = kernels.chain(nodes).find_map(|work| work.device());
+        let mut left = HashMap::new();
         let (mut steps, mut launches) = (Vec::new(), HashMap::new());
         for work in nodes {
+            match &**work {
+                Work::Allocate(memory) => drop(left.insert(memory.address(), memory.clone())),
+                Work::Free(memory) => drop(left.remove(&memory.address())),
+                _ => {}
+            }
             if work.needs_host() {
                 steps.push(Step::WithHost(work.clone()));
                 continue;
@@ -63,15 +73,24 @@ impl Instance {
         Ok(Self {
             steps,
             launches,
+            left,
             _nodes: nodes.clone(),
         })
     }
 
-    pub fn launch(&self, stream: &Stream) -> hsa_runtime::Result<()> {
-        self.steps.iter().try_for_each(|step| match step {
-            Step::OnDevice(graph) => stream.replay(graph),
-            // SAFETY: promised when the instance was made.
-            Step::WithHost(work) => unsafe { work.run(stream) },
+    pub fn launch(&self, stream: &HipStream) -> Result {
+        // The program may have freed these since the last launch.
+        for (&address, memory) in &self.left {
+            if memory::find(address).is_none() {
+                memory::publish(memory, Kind::Device)?;
+            }
+        }
+        stream.submit(|stream| {
+            self.steps.iter().try_for_each(|step| match step {
+                Step::OnDevice(graph) => stream.replay(graph),
+                // SAFETY: promised when the instance was made.
+                Step::WithHost(work) => unsafe { work.run(stream) },
+            })
         })
     }
 

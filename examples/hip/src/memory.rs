@@ -2,7 +2,7 @@
 //! against the allocations that exist before it is used.
 //!
 //! Memory is freed by dropping it. Since its address has been handed out, `hsa-runtime` reuses it
-//! only after all work that was submitted before.
+//! only after all work that was submitted before, unless `hipFreeAsync` has named the stream.
 
 use hsa_runtime::{AddressMap, Device, SharedSlice};
 

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::ffi::{CStr, c_int};
 use std::fmt::Display;
 use std::io::Write;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 
 use hsa_runtime::{Error, ErrorKind};
 
@@ -70,8 +70,30 @@ statuses! {
     UNKNOWN = 999, c"hipErrorUnknown", c"unknown error";
 }
 
-/// A memory fault has ended all work of the process.
-static FAULTED: AtomicBool = AtomicBool::new(false);
+/// What a kernel has failed with, or 0. It cannot be cleared.
+static FAILURE: AtomicI32 = AtomicI32::new(0);
+
+#[inline]
+fn failure() -> Option<Status> {
+    Some(Status(FAILURE.load(Relaxed))).filter(|&status| status != Status::SUCCESS)
+}
+
+/// For a call that submits work or waits for it, all of which fail once a kernel has.
+#[inline]
+pub fn check_kernels() -> Result {
+    failure().map_or(Ok(()), Err)
+}
+
+/// The status for a kind of error at which AMD's library ends the process.
+pub fn lasting(kind: ErrorKind) -> Option<Status> {
+    match kind {
+        ErrorKind::MemoryFault => Some(Status::ILLEGAL_ADDRESS),
+        ErrorKind::Trap | ErrorKind::IllegalInstruction | ErrorKind::InvalidPacket => {
+            Some(Status::LAUNCH_FAILURE)
+        }
+        _ => None,
+    }
+}
 
 pub fn report(message: impl Display) {
     let _ = writeln!(std::io::stderr(), "amdhip64: {message}");
@@ -81,12 +103,21 @@ pub fn report(message: impl Display) {
 impl From<Error> for Status {
     #[cold]
     fn from(error: Error) -> Self {
+        if let Some(status) = lasting(error.kind()) {
+            // Only the first is reported.
+            if let Err(first) = FAILURE.compare_exchange(0, status.0, Relaxed, Relaxed) {
+                return Self(first);
+            }
+            match error.report() {
+                Some(details) => report(format_args!("{error}\n{details}")),
+                None => report(error),
+            }
+            return status;
+        }
         let status = match error.kind() {
             // Libraries probe for kernels and for memory, and expect these.
             ErrorKind::NotFound => return Self::NOT_FOUND,
             ErrorKind::OutOfMemory => return Self::OUT_OF_MEMORY,
-            ErrorKind::MemoryFault if FAULTED.swap(true, Relaxed) => return Self::ILLEGAL_ADDRESS,
-            ErrorKind::MemoryFault => Self::ILLEGAL_ADDRESS,
             ErrorKind::NoRuntime | ErrorKind::NoDevice | ErrorKind::PermissionDenied => {
                 Self::NO_DEVICE
             }
@@ -96,9 +127,6 @@ impl From<Error> for Status {
             ErrorKind::InvalidCodeObject => Self::INVALID_IMAGE,
             ErrorKind::IncompatibleCodeObject => Self::NO_BINARY,
             ErrorKind::OutOfResources | ErrorKind::ScratchExhausted => Self::OUT_OF_RESOURCES,
-            ErrorKind::Trap | ErrorKind::IllegalInstruction | ErrorKind::InvalidPacket => {
-                Self::LAUNCH_FAILURE
-            }
             _ => Self::UNKNOWN,
         };
         report(error);
@@ -137,12 +165,7 @@ pub fn call(body: impl FnOnce() -> Result) -> Status {
     status
 }
 
-/// Reads the thread's last error. A memory fault cannot be cleared.
+/// Reads the thread's last error. A kernel's failure cannot be cleared.
 pub fn last(read: impl FnOnce(&Last) -> Status) -> Status {
-    let status = LAST.with(read);
-    if FAULTED.load(Relaxed) {
-        Status::ILLEGAL_ADDRESS
-    } else {
-        status
-    }
+    failure().unwrap_or(LAST.with(read))
 }

@@ -12,9 +12,9 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use hsa_runtime::{Device, Stream};
 use parking_lot::{Mutex, RwLock};
 
-use crate::capture::Membership;
+use crate::capture::{self, Membership};
 use crate::device;
-use crate::status::{Result, Status, require};
+use crate::status::{Result, Status, check_kernels, require};
 
 pub const NON_BLOCKING: u32 = 1;
 
@@ -103,7 +103,7 @@ fn per_thread() -> Result<&'static HipStream> {
     struct Owned(&'static HipStream);
     impl Drop for Owned {
         fn drop(&mut self) {
-            self.0.is_alive.store(false, Release);
+            let _ = self.0.destroy();
         }
     }
     thread_local! {
@@ -157,6 +157,7 @@ impl HipStream {
     /// Has `enqueue` put work on the stream, in its place among the device's other streams.
     #[inline]
     pub fn submit<T>(&self, enqueue: impl FnOnce(&Stream) -> hsa_runtime::Result<T>) -> Result<T> {
+        check_kernels()?;
         let is_blocking = self.is_blocking();
         if is_blocking {
             self.join()?;
@@ -207,7 +208,14 @@ impl HipStream {
         ahead.try_for_each(|other| wait_for(other))
     }
 
+    /// Makes its later work wait for the work so far of a stream on any device.
+    pub fn follow(&self, other: &Self) -> Result {
+        let event = other.submit(Stream::record)?;
+        self.submit(|stream| stream.wait(&event))
+    }
+
     pub fn synchronize(&self) -> Result {
+        check_kernels()?;
         if self.is_null {
             self.join()?;
         }
@@ -215,6 +223,7 @@ impl HipStream {
     }
 
     pub fn is_done(&self) -> Result<bool> {
+        check_kernels()?;
         if self.is_null {
             self.join()?;
         }
@@ -223,6 +232,7 @@ impl HipStream {
 
     /// Waits for its work, as HIP does, so that its next owner starts with none.
     pub fn destroy(&self) -> Result {
+        capture::leave(self);
         let outcome = self.synchronize();
         self.is_alive.store(false, Release);
         outcome

@@ -1,5 +1,6 @@
 //! Copies. What kind of memory an address is decides, not the direction that was named.
 
+use std::ffi::c_int;
 use std::{ptr, slice};
 
 use hsa_runtime::Stream;
@@ -45,7 +46,7 @@ impl Place {
         self.memory.is_none()
     }
 
-    fn on_device(&self) -> Option<&Memory> {
+    pub fn on_device(&self) -> Option<&Memory> {
         self.memory.as_ref().filter(|memory| !memory.is_on_host())
     }
 
@@ -65,6 +66,13 @@ pub struct Transfer {
 }
 
 impl Transfer {
+    /// The number of the device, unless the ends are on two or on none.
+    pub fn only_device(&self) -> Option<c_int> {
+        let (to, from) = (self.to.device(), self.from.device());
+        let is_between_two = to.zip(from).is_some_and(|(to, from)| to != from);
+        Some(to.or(from).filter(|_| !is_between_two)? as c_int)
+    }
+
     /// As in HIP, pageable memory has been read or written by the time that this returns.
     ///
     /// # Safety

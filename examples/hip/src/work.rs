@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::AcqRel, Ordering::Acquire};
 
-use hsa_runtime::{Arguments, Grid, Stream};
+use hsa_runtime::{Arguments, Device, Grid, Stream};
 
 use crate::code::Function;
 use crate::memory::Memory;
@@ -18,13 +18,9 @@ pub enum Work {
     /// A function and its argument.
     Host(extern "C" fn(usize), usize),
     /// Memory that was allocated in a capture. Every replay uses the same.
-    Allocate {
-        _kept: Memory,
-    },
+    Allocate(Memory),
     /// Memory that was freed in a capture, and so lasts as long as the graph.
-    Free {
-        _kept: Memory,
-    },
+    Free(Memory),
 }
 
 pub struct Launch {
@@ -88,7 +84,7 @@ impl Work {
                     drop(pending);
                 })
             }
-            Self::Allocate { .. } | Self::Free { .. } => Ok(()),
+            Self::Allocate(_) | Self::Free(_) => Ok(()),
         }
     }
 
@@ -99,9 +95,20 @@ impl Work {
             Self::Copy(_) => 1,
             Self::Fill(..) => 2,
             Self::Host(..) => 3,
-            Self::Allocate { .. } => 10,
-            Self::Free { .. } => 11,
+            Self::Allocate(_) => 10,
+            Self::Free(_) => 11,
         }
+    }
+
+    /// The GPU whose kernel or memory it uses, if any.
+    pub fn device(&self) -> Option<&Device> {
+        let memory = match self {
+            Self::Launch(launch) => return Some(launch.function.kernel.device()),
+            Self::Copy(Transfer { to, from, .. }) => to.on_device().or(from.on_device()),
+            Self::Fill(memory, _) | Self::Allocate(memory) | Self::Free(memory) => Some(memory),
+            Self::Host(..) => None,
+        };
+        Some(memory.filter(|memory| !memory.is_on_host())?.device())
     }
 
     /// Whether a GPU cannot do it alone.

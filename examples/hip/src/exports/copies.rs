@@ -38,28 +38,45 @@ unsafe fn submit(work: Work, when: When, involves_host: bool) -> Result {
     } else if is_blocking {
         stream.capture.forbid()?;
     }
-    // SAFETY: the caller's promise.
-    unsafe { work.submit(stream)? };
+    let elsewhere = match &work {
+        Work::Copy(transfer) if !stream.capture.is_active() => transfer.only_device(),
+        _ => None,
+    };
+    if let Some(number) = elsewhere.filter(|&number| number != stream.device()) {
+        // HIP leaves a copy that concerns only another device to that one's null stream.
+        let owner = device::get(number)?.streams.null;
+        owner.follow(stream)?;
+        // SAFETY: the caller's promise.
+        unsafe { work.submit(owner)? };
+        stream.follow(owner)?;
+    } else {
+        // SAFETY: the caller's promise.
+        unsafe { work.submit(stream)? };
+    }
     if is_blocking && involves_host {
         stream.synchronize()?;
     }
     Ok(())
 }
 
-/// Each end is an address and a pitch.
-///
 /// # Safety
 /// An end in pageable memory has rows of this shape.
-unsafe fn copy_2d(
-    to: (u64, usize),
-    from: (u64, usize),
-    shape: [usize; 2],
-    kind: u32,
-    when: When,
-) -> Result {
+unsafe fn copy_2d(to: End, from: End, shape: [usize; 2], kind: u32, when: When) -> Result {
     if shape.contains(&0) {
         return Ok(());
     }
+    let transfer = transfer(to, from, shape, kind)?;
+    let involves_host =
+        transfer.to.device().is_none() || transfer.to.device() != transfer.from.device();
+    // SAFETY: the caller's promise.
+    unsafe { submit(Work::Copy(transfer), when, involves_host) }
+}
+
+/// An address and a pitch.
+type End = (u64, usize);
+
+/// Checks a copy of a shape that is not empty.
+pub fn transfer(to: End, from: End, shape: [usize; 2], kind: u32) -> Result<Transfer> {
     require(
         kind <= ANY_DIRECTION || kind == WITHOUT_KERNELS,
         Status::INVALID_DIRECTION,
@@ -75,15 +92,7 @@ unsafe fn copy_2d(
         may_be_pageable || !(to.is_pageable() && from.is_pageable()),
         Status::INVALID_VALUE,
     )?;
-    let involves_host = to.device().is_none() || to.device() != from.device();
-    // SAFETY: the caller's promise.
-    unsafe {
-        submit(
-            Work::Copy(Transfer { to, from, shape }),
-            when,
-            involves_host,
-        )
-    }
+    Ok(Transfer { to, from, shape })
 }
 
 /// # Safety

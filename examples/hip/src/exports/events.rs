@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use super::{Out, put};
 use crate::capture::{self, Position};
 use crate::device;
-use crate::status::{Result, Status, call, require};
+use crate::status::{Result, Status, call, check_kernels, require};
 use crate::stream::{Handle, HipStream};
 
 const DISABLE_TIMING: u32 = 2;
@@ -50,6 +50,7 @@ impl HipEvent {
 
     /// What the host can wait for. An event that was never recorded counts as done.
     fn recorded(event: Option<&Self>) -> Result<Option<Arc<Event>>> {
+        check_kernels()?;
         match event.ok_or(Status::INVALID_HANDLE)?.state.lock().clone() {
             State::Recorded(event) => Ok(Some(event)),
             State::Captured(position) if position.is_in_progress() => {

@@ -1,17 +1,18 @@
-//! Capturing a stream, and launching what was captured.
+//! Capturing or building a graph, and launching it.
 
 use std::ffi::{c_char, c_void};
 use std::sync::Arc;
 
 use parking_lot::RwLock;
 
-use super::launches::{Dim3, Parameters, grid};
+use super::copies::transfer;
+use super::launches::{Dim3, Parameters, check, grid};
 use super::{Out, put};
 use crate::code::{self, Function};
 use crate::graph::{Graph, Instance};
-use crate::status::{Status, call, require};
+use crate::status::{Result, Status, call, require};
 use crate::stream::Handle;
-use crate::work::Work;
+use crate::work::{Launch, Work};
 use crate::{capture, device};
 
 type Executable = RwLock<Instance>;
@@ -140,7 +141,7 @@ extern "C" fn hipGraphLaunch(executable: Option<&Executable>, stream: Handle) ->
             stream.get()?,
         );
         stream.capture.forbid()?;
-        stream.submit(|stream| instance.launch(stream))
+        instance.launch(stream)
     })
 }
 
@@ -155,6 +156,28 @@ struct KernelNode {
     lds: u32,
 }
 
+impl KernelNode {
+    /// # Safety
+    /// What is not a kernel's stub is a module's function, and the arguments are for it.
+    unsafe fn to_launch(&self) -> Result<Launch> {
+        require(self.function != 0, Status::INVALID_VALUE)?;
+        let registered = code::function(self.function, device::current()?).ok();
+        let parameters = Parameters {
+            pointers: self.pointers,
+            extra: self.extra,
+        };
+        let (groups, group_size) = (self.groups.0, self.group_size.0);
+        // SAFETY: the caller's promise.
+        unsafe {
+            let function = registered
+                .as_deref()
+                .unwrap_or_else(|| &*(self.function as *const Function));
+            check(function, groups, group_size, Status::INVALID_CONFIGURATION)?;
+            parameters.to_launch(function, grid(groups, group_size, self.lds as usize))
+        }
+    }
+}
+
 #[unsafe(no_mangle)]
 unsafe extern "C" fn hipGraphExecKernelNodeSetParams(
     executable: Option<&Executable>,
@@ -164,20 +187,67 @@ unsafe extern "C" fn hipGraphExecKernelNodeSetParams(
     call(|| {
         let ((executable, node), new) =
             executable.zip(node).zip(new).ok_or(Status::INVALID_VALUE)?;
-        require(new.function != 0, Status::INVALID_VALUE)?;
-        let registered = code::function(new.function, device::current()?).ok();
-        let parameters = Parameters {
-            pointers: new.pointers,
-            extra: new.extra,
-        };
-        let grid = grid(new.groups.0, new.group_size.0, new.lds as usize);
-        // SAFETY: what is not a kernel's stub is a module's function, and the arguments are for it.
-        unsafe {
-            let function = registered
-                .as_deref()
-                .unwrap_or_else(|| &*(new.function as *const Function));
-            let launch = parameters.to_launch(function, grid)?;
-            executable.write().update(node, &launch)
-        }
+        // SAFETY: the program answers for its kernel and its arguments.
+        unsafe { executable.write().update(node, &new.to_launch()?) }
     })
+}
+
+/// A new node goes last, and so after any that it can depend on.
+///
+/// # Safety
+/// `after` is null or has `count` items.
+unsafe fn add(
+    node: Out<*const Work>,
+    graph: Option<&mut Graph>,
+    (after, count): (*const *const Work, usize),
+    make: impl FnOnce() -> Result<Work>,
+) -> Result {
+    let graph = graph.filter(|_| count == 0 || !after.is_null());
+    let graph = graph.ok_or(Status::INVALID_VALUE)?;
+    // SAFETY: the caller's promise.
+    let mut after = (0..count).map(|index| unsafe { *after.add(index) });
+    let is_known = |earlier| graph.iter().rev().any(|it| Arc::as_ptr(it) == earlier);
+    require(after.all(is_known), Status::INVALID_VALUE)?;
+    put(node, || {
+        let work = Arc::new(make()?);
+        graph.push(work.clone());
+        Ok(Arc::as_ptr(&work))
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn hipGraphAddKernelNode(
+    node: Out<*const Work>,
+    graph: Option<&mut Graph>,
+    after: *const *const Work,
+    count: usize,
+    kernel: Option<&KernelNode>,
+) -> Status {
+    // SAFETY: the program gave so many nodes, and answers for its kernel and its arguments.
+    call(|| unsafe {
+        add(node, graph, (after, count), || {
+            Ok(Work::Launch(
+                kernel.ok_or(Status::INVALID_VALUE)?.to_launch()?,
+            ))
+        })
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn hipGraphAddMemcpyNode1D(
+    node: Out<*const Work>,
+    graph: Option<&mut Graph>,
+    after: *const *const Work,
+    count: usize,
+    to: u64,
+    from: u64,
+    size: usize,
+    kind: u32,
+) -> Status {
+    let make = || {
+        require(size > 0, Status::INVALID_VALUE)?;
+        transfer((to, size), (from, size), [size, 1], kind).map(Work::Copy)
+    };
+    // SAFETY: the program gave so many nodes.
+    call(|| unsafe { add(node, graph, (after, count), make) })
 }

@@ -139,7 +139,12 @@ fn cooperative(function: &Function, grid: Grid, lds: u32) -> Result<Grid> {
 /// HIP's own checks of a shape. `hsa-runtime` has more, but takes an empty grid. HIP 7 has one
 /// status for a wrong shape in each call, `invalid`, and HIP 6 one for each mistake.
 #[inline]
-fn check(function: &Function, extent: [u32; 3], group_size: [u32; 3], invalid: Status) -> Result {
+pub fn check(
+    function: &Function,
+    extent: [u32; 3],
+    group_size: [u32; 3],
+    invalid: Status,
+) -> Result {
     let is_empty = |[x, y, z]: [u32; 3]| x == 0 || y == 0 || z == 0;
     let items = group_size
         .iter()
@@ -175,6 +180,10 @@ unsafe extern "C" fn hipLaunchKernel(
             group_size.0,
             Status::INVALID_CONFIGURATION,
         )?;
+        if stream.capture.is_active() {
+            // Too much is refused now, or it would fail the whole graph.
+            function.kernel.with_lds(lds)?;
+        }
         let grid = grid(groups.0, group_size.0, lds);
         let extra = ptr::null();
         // SAFETY: the program answers for its kernel and its arguments.

@@ -18,6 +18,7 @@ fn allocate(
     make: impl FnOnce() -> Result<Memory>,
 ) -> Result {
     let address = address.ok_or(Status::INVALID_VALUE)?.write(0);
+    require(isize::try_from(size).is_ok(), Status::OUT_OF_MEMORY)?;
     if size > 0 {
         *address = memory::publish(&make()?, kind)?;
     }
@@ -69,7 +70,7 @@ fn free(address: u64, is_right: impl Fn(Kind) -> bool) -> Result {
     if memory.is_on_host() {
         device::synchronize_all()
     } else {
-        Ok(memory.device().synchronize()?)
+        device::get(memory.device().index() as c_int)?.synchronize()
     }
 }
 
@@ -94,11 +95,14 @@ extern "C" fn hipMallocAsync(address: Out<u64>, size: usize, stream: Handle) -> 
         allocate(address, size, Kind::Device, || {
             let stream = stream.get()?;
             if !stream.capture.is_active() {
-                return Ok(stream.inner.alloc(size)?.share());
+                return Ok(stream.submit(|stream| stream.alloc(size))?.share());
             }
-            let memory = device::get(stream.device())?.allocate(size)?;
-            let _kept = memory.clone();
-            stream.capture.add(Work::Allocate { _kept })?;
+            let allocate = || device::get(stream.device())?.allocate(size);
+            let memory = stream
+                .capture
+                .take_freed(size, stream.device())
+                .map_or_else(allocate, Ok)?;
+            stream.capture.add(Work::Allocate(memory.clone()))?;
             Ok(memory)
         })
     })
@@ -110,9 +114,10 @@ extern "C" fn hipFreeAsync(address: u64, stream: Handle) -> Status {
         let stream = stream.get()?;
         let memory = memory::withdraw(address, Kind::is_allocated)?;
         if stream.capture.is_active() {
-            stream.capture.add(Work::Free { _kept: memory })?;
+            return stream.capture.add(Work::Free(memory));
         }
-        Ok(())
+        // SAFETY: HIP has the program order every use of the memory before this call.
+        stream.submit(|stream| unsafe { stream.revoke_ptr(&memory) })
     })
 }
 

@@ -10,6 +10,7 @@ mod hiprtc;
 mod launches;
 mod memory;
 mod modules;
+mod occupancy;
 mod refused;
 mod streams;
 

@@ -215,21 +215,3 @@ extern "C" fn hipFuncSetAttribute(stub: usize, which: u32, value: c_int) -> Stat
         require(allowed.contains(&value), Status::INVALID_VALUE)
     })
 }
-
-#[unsafe(no_mangle)]
-extern "C" fn hipModuleOccupancyMaxActiveBlocksPerMultiprocessor(
-    groups: Out<c_int>,
-    function: Option<&Function>,
-    group_size: c_int,
-    lds: usize,
-) -> Status {
-    call(|| {
-        put(groups, || {
-            let function = function.filter(|_| group_size > 0);
-            // With more LDS than there is, no group fits.
-            let kernel = function.ok_or(Status::INVALID_VALUE)?.kernel.with_lds(lds);
-            let count = kernel.map_or(Ok(0), |it| it.groups_per_compute_unit(group_size as u32));
-            Ok(count? as c_int)
-        })
-    })
-}

@@ -4,10 +4,10 @@ use std::ffi::c_int;
 use std::sync::atomic::Ordering::Acquire;
 
 use super::{Out, put};
+use crate::device;
 use crate::status::{Status, call, require};
 use crate::stream::{Handle, NON_BLOCKING};
 use crate::work::Work;
-use crate::{capture, device};
 
 #[unsafe(no_mangle)]
 extern "C" fn hipStreamCreate(stream: Out<Handle>) -> Status {
@@ -28,9 +28,7 @@ extern "C" fn hipStreamCreateWithFlags(stream: Out<Handle>, flags: u32) -> Statu
 extern "C" fn hipStreamDestroy(stream: Handle) -> Status {
     call(|| {
         require(stream.is_created(), Status::INVALID_HANDLE)?;
-        let stream = stream.get()?;
-        capture::leave(stream);
-        stream.destroy()
+        stream.get()?.destroy()
     })
 }
 
