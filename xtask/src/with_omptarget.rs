@@ -57,9 +57,33 @@ impl Clang {
         })
     }
 
-    /// A release from Debian sid. Only 21 comes with OpenMP's device library, which the later ones
-    /// accept.
+    /// Debian has no clang 20. That of conda-forge has no device library, and accepts the system's.
+    fn from_conda(version: &str) -> Result<Self> {
+        let wanted = ["clang", "clang-tools", "lld", "llvm-openmp", "llvm-tools"];
+        let wanted = wanted.map(|package| format!("{package}={version}"));
+        let wanted = wanted.each_ref().map(String::as_str);
+        let prefix = packages::conda(&format!("clang-{version}"), &wanted)?;
+        let flags = vec![
+            "--no-default-config".into(),
+            "--target=x86_64-linux-gnu".into(),
+            "--gcc-toolchain=/usr".into(),
+            "--sysroot=/".into(),
+            format!("-idirafter{}", prefix.join("include").display()),
+            format!("-L{}", llvm_folder()?.display()),
+        ];
+        Ok(Self {
+            program: prefix.join("bin/clang"),
+            flags,
+            libraries: Vec::new(),
+        })
+    }
+
+    /// From 21 on they are Debian sid's. Only 21 comes with OpenMP's device library, which the later
+    /// ones accept.
     pub fn later(release: u32) -> Result<Self> {
+        if release == 20 {
+            return Self::from_conda("20.1.8");
+        }
         let unpack = |name: &str, packages: &[&str], dependencies| {
             packages::later_debian(name, Suite::Sid, packages, dependencies)
         };
@@ -93,6 +117,11 @@ impl Clang {
             flags,
             libraries,
         })
+    }
+
+    /// A program of the same release of LLVM.
+    pub fn tool(&self, name: &str) -> PathBuf {
+        self.program.with_file_name(name)
     }
 
     /// Builds a program that offloads to gfx90a.

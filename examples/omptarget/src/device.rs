@@ -148,19 +148,21 @@ impl Gpu {
     }
 
     fn find_kernel(&self, region: usize) -> Result<TargetKernel> {
-        for library in libraries::all().iter() {
-            if let Some(symbol) = library.symbols.iter().find(|symbol| symbol.host == region)
-                && let Some(loaded) = self.loaded.get(&library.id)
-            {
-                return TargetKernel::new(&loaded.module, &symbol.name, self.memory.stream());
+        for Loaded {
+            module, symbols, ..
+        } in self.loaded.values()
+        {
+            if let Some(symbol) = symbols.iter().find(|symbol| symbol.host == region) {
+                return TargetKernel::new(module, &symbol.name, self.memory.stream());
             }
         }
         bail!("no registered library has the region {region:#x}")
     }
 
     fn catch_up(&mut self) -> Result<()> {
-        let libraries = libraries::all();
-        let is_gone = |id: &u64| libraries.iter().all(|library| library.id != *id);
+        // In this order, a library that comes meanwhile is seen next time.
+        let (changes, ids) = (libraries::changes(), libraries::ids());
+        let is_gone = |id: &u64| !ids.contains(id);
         for id in Vec::from_iter(self.loaded.keys().copied().filter(is_gone)) {
             self.kernels.clear();
             if let Some(loaded) = self.loaded.remove(&id) {
@@ -172,13 +174,15 @@ impl Gpu {
             "the program requires unified_shared_memory, and {} has XNACK off: set HSA_XNACK=1",
             self.device
         );
-        for library in libraries.iter() {
-            if !self.loaded.contains_key(&library.id) && !library.symbols.is_empty() {
+        for id in ids {
+            if !self.loaded.contains_key(&id)
+                && let Some(library) = libraries::copy_for(id, &self.device)?
+            {
                 let loaded = Loaded::new(library, &mut self.maps, &mut self.memory)?;
-                self.loaded.insert(library.id, loaded);
+                self.loaded.insert(id, loaded);
             }
         }
-        self.changes = libraries::changes();
+        self.changes = changes;
         Ok(())
     }
 }

@@ -1,6 +1,6 @@
 //! One library's offload code on one device: loading it, and setting up its globals.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use hsa_runtime::{Buffer, ErrorKind, Module, Stream};
 
 use crate::abi::{DeviceEnvironment, Entry};
@@ -11,6 +11,7 @@ use crate::{device, settings};
 
 pub struct Loaded {
     pub module: Module,
+    pub symbols: Vec<Symbol>,
     /// The host addresses that it has mapped.
     mapped: Vec<usize>,
     /// The device addresses of its variables.
@@ -20,17 +21,12 @@ pub struct Loaded {
 }
 
 impl Loaded {
-    pub fn new(library: &Library, maps: &mut Maps, memory: &mut Memory) -> Result<Self> {
-        let (stream, images) = (memory.stream(), library.images());
-        let device = stream.device();
-        // With none that fits, loading the first gives the error that says why.
-        let fits = |image: &&&[u8]| device.check_compatible(image).is_ok();
-        let image = images.iter().find(fits).or(images.first());
-        let image = image.context("the program has no device code")?;
+    pub fn new(library: Library, maps: &mut Maps, memory: &mut Memory) -> Result<Self> {
+        let stream = memory.stream();
         // SAFETY: the constructors are the program's own.
-        let module = unsafe { device.load_with_constructors(image)? };
+        let module = unsafe { stream.device().load_with_constructors(&library.image)? };
 
-        let calls = indirect_calls(library, &module, stream)?;
+        let calls = indirect_calls(&library, &module, stream)?;
         let table = stream.upload(&calls)?;
         set_environment(&module, stream, &table)?;
         let mut heap = None;
@@ -56,16 +52,15 @@ impl Loaded {
                 mapped.push(symbol.host);
                 variables.push(address);
                 // Where memory is shared, clang leaves the device only a pointer to the variable.
-                if libraries::share_memory() && symbol.name.ends_with("_decl_tgt_ref_ptr") {
-                    // SAFETY: the symbol is the host's copy of that pointer.
-                    let pointer = unsafe { *(symbol.host as *const [u8; 8]) };
-                    memory.write(address, &pointer)?;
+                if let Some(pointer) = symbol.reference.filter(|_| libraries::share_memory()) {
+                    memory.write(address, &pointer.to_ne_bytes())?;
                 }
             }
         }
         memory.finish()?;
         Ok(Self {
             module,
+            symbols: library.symbols,
             mapped,
             variables,
             _heap: heap,

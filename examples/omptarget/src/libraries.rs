@@ -4,8 +4,9 @@ use std::ffi::CStr;
 use std::slice;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use anyhow::{Result, ensure};
-use parking_lot::{RwLock, RwLockReadGuard};
+use anyhow::{Context, Result, ensure};
+use hsa_runtime::Device;
+use parking_lot::RwLock;
 
 use crate::abi::{Descriptor, Entry, Entry19};
 
@@ -16,34 +17,60 @@ pub const SUPPORTED: &str = "this library runs programs built by clang 19 to 22"
 const REVERSE_OFFLOAD: u64 = 2;
 const UNIFIED_SHARED_MEMORY: u64 = 8;
 
-pub struct Library {
-    pub id: u64,
+struct Registered {
+    id: u64,
     descriptor: usize,
     /// One for each architecture. They lie in the library itself, so must not outlive this value.
     images: Vec<&'static [u8]>,
+    symbols: Vec<Symbol>,
+}
+
+/// A copy of a library's offload code, which stays good if another thread closes the library.
+pub struct Library {
+    pub image: Vec<u8>,
     pub symbols: Vec<Symbol>,
 }
 
 /// A kernel, of size zero, or a `declare target` variable or function.
+#[derive(Clone)]
 pub struct Symbol {
     pub host: usize,
     pub name: String,
     pub size: usize,
     pub flags: u32,
+    /// If the symbol is the pointer to a variable that clang leaves with the host, its value.
+    pub reference: Option<u64>,
 }
 
-static LIBRARIES: RwLock<Vec<Library>> = RwLock::new(Vec::new());
+/// `dlopen` takes this under the dynamic linker's lock, which a thread's first use of a thread-local
+/// may take too. So no work on a GPU is done while it is held.
+static LIBRARIES: RwLock<Vec<Registered>> = RwLock::new(Vec::new());
 static CHANGES: AtomicU64 = AtomicU64::new(0);
 static UNIFIED: AtomicBool = AtomicBool::new(false);
 
-impl Library {
-    pub fn images(&self) -> &[&[u8]] {
-        &self.images
-    }
+/// The ids of the libraries that have kernels or variables.
+pub fn ids() -> Vec<u64> {
+    let libraries = LIBRARIES.read();
+    let with_code = libraries.iter().filter(|it| !it.symbols.is_empty());
+    with_code.map(|library| library.id).collect()
 }
 
-pub fn all() -> RwLockReadGuard<'static, Vec<Library>> {
-    LIBRARIES.read()
+/// A library with its image for a device, or `None` if it has gone.
+pub fn copy_for(id: u64, device: &Device) -> Result<Option<Library>> {
+    let libraries = LIBRARIES.read();
+    let Some(Registered {
+        images, symbols, ..
+    }) = libraries.iter().find(|it| it.id == id)
+    else {
+        return Ok(None);
+    };
+    // With none that fits, loading the first gives the error that says why.
+    let fits = |image: &&&[u8]| device.check_compatible(image).is_ok();
+    let image = images.iter().find(fits).or(images.first());
+    Ok(Some(Library {
+        image: image.context("the program has no device code")?.to_vec(),
+        symbols: symbols.clone(),
+    }))
 }
 
 /// Grows when a library comes or goes. A device catches up when it is next used.
@@ -82,16 +109,19 @@ pub unsafe fn register(descriptor: &Descriptor) -> Result<()> {
             UNIFIED.fetch_or(entry.data & UNIFIED_SHARED_MEMORY != 0, Relaxed);
         } else if entry.address != 0 {
             // SAFETY: the compiler names every entry.
-            let name = unsafe { CStr::from_ptr(entry.name) };
+            let name = unsafe { CStr::from_ptr(entry.name) }.to_string_lossy();
+            // SAFETY: a symbol of such a name is a pointer, which the linker has initialised.
+            let read = || unsafe { *(entry.address as *const u64) };
             symbols.push(Symbol {
                 host: entry.address,
-                name: name.to_string_lossy().into_owned(),
+                reference: name.ends_with("_decl_tgt_ref_ptr").then(read),
+                name: name.into_owned(),
                 size: entry.size,
                 flags: entry.flags,
             });
         }
     }
-    LIBRARIES.write().push(Library {
+    LIBRARIES.write().push(Registered {
         id: CHANGES.fetch_add(1, Relaxed),
         descriptor: std::ptr::from_ref(descriptor).addr(),
         images,

@@ -2,9 +2,13 @@
 //! the buffers that exist before it is used.
 
 use anyhow::{Context, Result};
-use hsa_runtime::{AddressMap, Buffer, SharedSlice, Stream};
+use hsa_runtime::{AddressMap, Buffer, DevicePtr, SharedSlice, Stream};
 
 use crate::ompt;
+
+/// Host memory that every GPU reaches, by address. It belongs to no one device: libomp frees it
+/// with whichever is then the default.
+pub static PINNED: AddressMap = AddressMap::new();
 
 pub struct Memory {
     /// All of the device's copies go here, in order.
@@ -44,9 +48,17 @@ impl Memory {
         Ok(())
     }
 
-    /// Fails unless the bytes are all in one allocation.
+    /// Fails unless the bytes are all in one allocation, of ours or of ROCr's.
     pub fn bytes(&self, address: u64, size: usize) -> Result<SharedSlice<u8>> {
-        Ok(self.buffers.get(address, size)?)
+        let ours = self.buffers.get(address, size);
+        if ours.is_ok() || self.buffers.find(address).is_some() {
+            return Ok(ours?);
+        }
+        // A kernel can hand out the address of a static or of its heap, and HIP that of its memory.
+        let (device, pointer) = (self.stream.device(), DevicePtr::new(address));
+        // SAFETY: a program keeps memory allocated while it has it copied.
+        let foreign = || unsafe { Buffer::from_raw(device, pointer, size) }.map(|it| it.share());
+        Ok(PINNED.get(address, size).or_else(|_| foreign()).or(ours)?)
     }
 
     /// `host` is the memory that it will mirror, or zero.

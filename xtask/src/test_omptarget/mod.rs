@@ -2,6 +2,7 @@
 //! ROCr. Each program checks its own results and prints them.
 
 mod events;
+mod rust;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -14,7 +15,7 @@ use crate::with_omptarget::{Clang, compile, llvm_folder, our_folder};
 use crate::with_rocr::{Environment, prepend};
 
 /// Each program, and its flags for clang.
-const COMPARED: [(&str, &[&str]); 10] = [
+const COMPARED: [(&str, &[&str]); 11] = [
     ("veccopy.c", &[]),
     ("reductions.c", &[]),
     ("maps.c", &[]),
@@ -25,10 +26,12 @@ const COMPARED: [(&str, &[&str]); 10] = [
     ("classes.cpp", &["--driver-mode=g++"]),
     ("plugin.c", &[]),
     ("extensions.c", &[]),
+    ("tasks.c", &[]),
 ];
 
 /// The programs that LLVM 19's library cannot run or gets wrong, and what each must print.
-const OURS_ALONE: [(&str, &str); 7] = [
+const OURS_ALONE: [(&str, &str); 8] = [
+    ("addresses.c", "found = 2027"),
     ("mappers.c", "a[1] = 7"),
     ("strided.c", "= 1123"),
     ("tracing.c", "buffers_out = 0"),
@@ -81,6 +84,8 @@ pub fn run() -> Result<()> {
 /// The compilers that CI leaves out.
 pub fn other_releases() -> Result<()> {
     let rig = Rig::new()?;
+    rig.check_rust()?;
+    rig.check_release(20)?;
     rig.check_release(21)?;
     let (clang, program) = (Clang::later(23)?, &rig.out.join("no_image-23"));
     clang.compile(&[], &[source("no_image.c")], program)?;

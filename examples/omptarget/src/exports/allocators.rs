@@ -4,17 +4,15 @@ use std::collections::BTreeMap;
 use std::ffi::c_int;
 
 use anyhow::{Context, Result};
-use hsa_runtime::{AddressMap, Device, HostBuffer};
+use hsa_runtime::{Device, HostBuffer};
 use parking_lot::Mutex;
 
 use super::routines::{number, on};
 use super::{checked, or_exit};
 use crate::device::{self, Gpu};
+use crate::memory::PINNED;
 use crate::ompt;
 
-/// Host memory that every GPU reaches, by address. It belongs to no one device: libomp frees it
-/// with whichever is then the default.
-static PINNED: AddressMap = AddressMap::new();
 static LOCKED: Mutex<BTreeMap<u64, HostBuffer<u8>>> = Mutex::new(BTreeMap::new());
 
 /// Whether the bytes are in one allocation of pinned memory.

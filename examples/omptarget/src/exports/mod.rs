@@ -13,7 +13,8 @@ fn report(what: &str, error: &anyhow::Error) {
     for cause in error.chain() {
         message += &format!(": {cause}");
         // Its own causes are part of its text.
-        if cause.is::<hsa_runtime::Error>() {
+        if let Some(cause) = cause.downcast_ref::<hsa_runtime::Error>() {
+            message.extend(cause.report().map(|report| format!("\n{report}")));
             break;
         }
     }

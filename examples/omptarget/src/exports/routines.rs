@@ -196,6 +196,9 @@ unsafe fn copy(
     size: usize,
     caller: usize,
 ) -> Result<()> {
+    if size == 0 {
+        return Ok(());
+    }
     ensure!(to != 0 && from != 0, "a pointer is null");
     let (to_device, from_device) = (owner(to, size, to_device)?, owner(from, size, from_device)?);
     let host = omp_get_initial_device();
