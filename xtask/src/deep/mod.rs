@@ -23,7 +23,7 @@ struct Step {
 const STEPS: &[Step] = &[
     Step {
         name: "clangs",
-        about: "Run OpenMP programs built by clang 21, and refuse those of 23",
+        about: "Run OpenMP programs built by clang 20, 21 and rustc, and refuse those of clang 23",
         run: crate::test_omptarget::other_releases,
     },
     Step {
@@ -50,6 +50,11 @@ const STEPS: &[Step] = &[
         name: "hip-rocrand",
         about: "Run rocRAND's tests on examples/hip and on HIP",
         run: crate::test_amdhip64::suites::rocrand,
+    },
+    Step {
+        name: "hip-scope",
+        about: "Check that examples/hip has all that ROCm's libraries and their tests import",
+        run: crate::test_amdhip64::scope::run,
     },
     Step {
         name: "instructions",

@@ -29,7 +29,7 @@ pub fn run() -> Result<()> {
     let tools = imitate_rocm(&sh, &hip)?;
     let program = build(&sh, &tools)?;
 
-    let libraries = Libraries::new(Rocr::V7_2_4)?;
+    let libraries = Libraries::new(Rocr::V7_2_4, false)?;
     // hiprtc is AMD's on both.
     let (amd, ours) = (libraries.amd, libraries.ours.with_libraries(&hip));
     let test = |setting: &Setting, arguments: &[&str]| {

@@ -21,6 +21,16 @@ impl Setting {
         command
     }
 
+    /// Turns more of the simulator's checks off.
+    pub fn allowing(mut self, checks: &str) -> Self {
+        const NAME: &str = "HSA_RS_SIM_ALLOW";
+        let old = self.0.iter().rfind(|it| it.0 == NAME);
+        let mut allowed = OsString::from(format!("{checks},"));
+        allowed.extend(old.map(|it| &*it.1));
+        self.0.push((NAME, allowed));
+        self
+    }
+
     /// Adds a folder to the end of the search path for libraries.
     pub fn with_libraries(mut self, folder: &Path) -> Self {
         for (_, path) in self.0.iter_mut().filter(|it| it.0 == "LD_LIBRARY_PATH") {
@@ -42,14 +52,16 @@ pub struct Libraries {
 }
 
 impl Libraries {
-    pub fn new(rocr: Rocr) -> Result<Self> {
-        let our_folder = our_folder(false)?;
-        let environment = Environment::new(rocr, false)?;
+    /// With `release`, our library and the simulator are fully optimised.
+    pub fn new(rocr: Rocr, release: bool) -> Result<Self> {
+        let our_folder = our_folder(release)?;
+        let environment = Environment::new(rocr, release)?;
         let ours = environment.clone().with_libraries(our_folder.clone());
         // ROCr's folder also has the later C++ library that ROCm's programs need.
         let folders = [our_folder.clone(), rocr.library_dir()?];
         Ok(Self {
-            amd: Setting(environment.with_hip()?.variables()?),
+            // In HIP's graphs, a kernel that follows an engine's copy acquires only at agent scope.
+            amd: Setting(environment.with_hip()?.variables()?).allowing("visibility"),
             ours: Setting(ours.variables()?),
             embedded: Setting(vec![
                 prepend("LD_LIBRARY_PATH", folders)?,

@@ -4,7 +4,8 @@
 mod comparison;
 pub mod cubecl;
 mod gtest;
-mod libraries;
+pub mod libraries;
+pub mod scope;
 pub mod suites;
 
 use std::collections::BTreeSet;
@@ -17,7 +18,9 @@ use xshell::{Shell, cmd};
 
 use crate::packages::{self, Rocr};
 
-const COMPARED: [&str; 5] = ["devices", "memory", "streams", "graphs", "kernels"];
+const COMPARED: [&str; 6] = [
+    "devices", "memory", "streams", "graphs", "kernels", "lifetime",
+];
 
 struct Release {
     /// AMD's library, which programs are linked against whichever they will run on.
@@ -29,11 +32,11 @@ pub fn run() -> Result<()> {
     let compiler = Compiler::new()?;
     let six = Release {
         file: packages::hip()?.join("lib/libamdhip64.so.6"),
-        libraries: Libraries::new(Rocr::V6_3_3)?,
+        libraries: Libraries::new(Rocr::V6_3_3, false)?,
     };
     let seven = Release {
         file: (packages::hip_7()?.join(packages::DEBIAN_LIB)).join("libamdhip64.so.7"),
-        libraries: Libraries::new(Rocr::V7_2_4)?,
+        libraries: Libraries::new(Rocr::V7_2_4, false)?,
     };
     let images = compiler.build_images()?;
     for name in COMPARED {
@@ -57,7 +60,7 @@ pub fn run() -> Result<()> {
 /// What a program that succeeds prints on stdout and on stderr.
 fn output(program: &Path, arguments: &[PathBuf], setting: &Setting) -> Result<[String; 2]> {
     let mut command = setting.command("timeout");
-    let output = command.arg("300").arg(program).args(arguments).output()?;
+    let output = command.arg("60").arg(program).args(arguments).output()?;
     let texts = [output.stdout, output.stderr].map(|it| String::from_utf8_lossy(&it).into_owned());
     let (status, said) = (output.status, &texts[1]);
     ensure!(status.success(), "{}: {status}: {said}", program.display());
@@ -90,13 +93,22 @@ fn exports(library: &Path) -> Result<BTreeSet<String>> {
 
 fn check_failures(compiler: &Compiler, release: &Release) -> Result<()> {
     let program = compiler.link(&compiler.compile("failures", &["-c"], "o")?, &release.file)?;
-    for setting in [&release.libraries.ours, &release.libraries.embedded] {
-        let [_, said] = output(&program, &[], setting)?;
-        for expected in ["hipMallocArray is not supported", "0x1234000"] {
-            ensure!(said.contains(expected), "{expected:?} is not in: {said}");
+    let on_rocr = &["hipMallocArray is not supported", "0x1234000"][..];
+    // Only the embedded simulator passes its report up to the library.
+    let embedded = &[on_rocr, &["\nwork-item 0 of"]].concat()[..];
+    let libraries = &release.libraries;
+    for (setting, of_fault) in [(&libraries.ours, on_rocr), (&libraries.embedded, embedded)] {
+        for (case, expected) in [
+            (None, of_fault),
+            (Some("at-exit"), &["0x1234000"]),
+            (Some("trap"), &["trap"]),
+        ] {
+            let [_, said] = output(&program, case.map(PathBuf::from).as_slice(), setting)?;
+            let is_complete = expected.iter().all(|words| said.contains(words));
+            ensure!(is_complete, "{expected:?} is not in: {said}");
         }
     }
-    eprintln!("failures.hip: a refusal and a fault are reported");
+    eprintln!("failures.hip: a refusal, faults and a trap are reported");
     Ok(())
 }
 

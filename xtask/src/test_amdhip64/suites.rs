@@ -1,5 +1,6 @@
 //! The test programs of ROCm's libraries, as Debian builds them.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -11,7 +12,14 @@ use super::libraries::{Libraries, Setting};
 use crate::packages::{self, DEBIAN_LIB, Dependencies, Rocr, Suite};
 
 /// How long a test may take on AMD's library.
-const LIMIT: Duration = Duration::from_secs(20);
+const LIMIT: Duration = Duration::from_secs(10);
+
+/// They are about kernels, which are the same on both libraries, and would double the time.
+/// `cargo xtask deep library-tests` makes them.
+const CHECKS_IN_KERNELS: &str = "bounds,argument,lds,data-race,unwritten,barrier,waitcnt";
+
+/// This program of rocPRIM's uses what our library refuses.
+pub const NEEDS_TEXTURES: &str = "test_texture_cache_iterator";
 
 /// On ours it gets longer, so that a test near the limit is not lost by chance.
 const OUR_LIMIT: Duration = Duration::from_secs(120);
@@ -64,13 +72,13 @@ pub fn rocrand() -> Result<()> {
 }
 
 pub fn rocprim() -> Result<()> {
-    let prefix = install("rocprim-6.4.3", Suite::Sid, &["librocprim-tests=6.4.3*"])?;
-    let folder = programs(&prefix, "librocprim-tests");
+    let folder = programs(&install_rocprim()?, "librocprim-tests");
     let sample = Sample::Some(2, "-*Large*");
     compare(&folder, "test_", Rocr::V6_3_3, &[], sample)?.finish("rocPRIM")
 }
 
-pub fn rocblas() -> Result<()> {
+/// Returns the folders of the tests and of the library.
+pub fn install_rocblas() -> Result<[PathBuf; 2]> {
     let packages = [
         "librocblas5-tests=7.2.4*",
         "librocblas5-tests-data=7.2.4*",
@@ -86,6 +94,11 @@ pub fn rocblas() -> Result<()> {
         Suite::Experimental,
         &["librocblas5=7.2.4*"],
     )?;
+    Ok([tests, rocblas])
+}
+
+pub fn rocblas() -> Result<()> {
+    let [tests, rocblas] = install_rocblas()?;
     let libraries = [
         rocblas.join(DEBIAN_LIB),
         tests.join(DEBIAN_LIB),
@@ -102,16 +115,20 @@ pub fn rocblas() -> Result<()> {
     compare(&folder, "rocblas-test", Rocr::V7_2_4, &libraries, sample)?.finish("rocBLAS")
 }
 
-fn install(name: &str, suite: Suite, packages: &[&str]) -> Result<PathBuf> {
+pub fn install(name: &str, suite: Suite, packages: &[&str]) -> Result<PathBuf> {
     packages::later_debian(name, suite, packages, Dependencies::LeftOut)
 }
 
-fn install_rocrand() -> Result<PathBuf> {
+pub fn install_rocprim() -> Result<PathBuf> {
+    install("rocprim-6.4.3", Suite::Sid, &["librocprim-tests=6.4.3*"])
+}
+
+pub fn install_rocrand() -> Result<PathBuf> {
     let packages = ["librocrand1=6.4.3*", "librocrand1-tests=6.4.3*"];
     install("rocrand-6.4.3", Suite::Sid, &packages)
 }
 
-fn programs(prefix: &Path, package: &str) -> PathBuf {
+pub fn programs(prefix: &Path, package: &str) -> PathBuf {
     prefix.join("usr/libexec/rocm").join(package)
 }
 
@@ -123,16 +140,17 @@ fn compare(
     more_libraries: &[PathBuf],
     sample: Sample,
 ) -> Result<Comparison> {
-    let Libraries { amd, ours, .. } = Libraries::new(rocr)?;
+    let Libraries { amd, ours, .. } = Libraries::new(rocr, true)?;
     let extend = |setting: Setting| {
         let folders = more_libraries.iter();
+        let setting = setting.allowing(CHECKS_IN_KERNELS);
         folders.fold(setting, |setting, folder| setting.with_libraries(folder))
     };
     let (amd, ours) = (extend(amd), extend(ours));
     let mut comparison = Comparison::default();
     for program in crate::shell()?.read_dir(folder)? {
         let name = program.strip_prefix(folder)?.to_string_lossy();
-        if !name.starts_with(start) {
+        if !name.starts_with(start) || name == NEEDS_TEXTURES {
             continue;
         }
         let tests = match sample {
@@ -143,7 +161,6 @@ fn compare(
                 tests.into_iter().step_by(stride).collect()
             }
         };
-        eprintln!("{name}: {} tests", tests.len());
         let expected = gtest::run(|| amd.command(&program), &tests, LIMIT)?;
         let in_time = |test: &String| expected[test] != Outcome::TooSlow;
         let in_time = Vec::from_iter(tests.into_iter().filter(in_time));
@@ -151,6 +168,9 @@ fn compare(
         for (test, on_amd) in &expected {
             comparison.add(test, on_amd, found.get(test).unwrap_or(&Outcome::TooSlow));
         }
+        let passed = |of: &BTreeMap<_, _>| of.values().filter(|it| **it == Outcome::Passed).count();
+        let (count, on_amd, on_ours) = (expected.len(), passed(&expected), passed(&found));
+        eprintln!("{name}: of {count} tests, {on_amd} pass on HIP and {on_ours} on ours");
     }
     Ok(comparison)
 }
