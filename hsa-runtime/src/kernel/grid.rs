@@ -192,6 +192,11 @@ impl Grid {
         self.group_size
     }
 
+    /// The bytes of LDS that [`with_lds`](Self::with_lds) has added for each group.
+    pub fn lds(&self) -> usize {
+        self.lds
+    }
+
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {
         self.items[0] == 0 || self.items[1] == 0 || self.items[2] == 0

@@ -23,35 +23,42 @@ pub(super) struct Loaded {
     pub(super) library: Library,
     /// A library has hundreds of code objects, so each is loaded when it is first needed.
     images: Vec<OnceCell<Arc<Image>>>,
-    destructors: Vec<Plan>,
+    /// Those of the code objects whose constructors have run.
+    destructors: Mutex<Vec<Plan>>,
     /// The variables that have been asked for, by address. All buffers of one share its lease.
     globals: Mutex<BTreeMap<u64, Lease>>,
 }
 
 impl Loaded {
-    /// # Safety
-    ///
-    /// The objects' constructors and destructors must be sound to run.
-    pub(super) unsafe fn new(device: &Device, library: Library) -> Result<Arc<Self>> {
-        let mut loaded = Self {
+    pub(super) fn new(device: &Device, library: Library) -> Result<Arc<Self>> {
+        let loaded = Self {
             device: device.clone(),
             images: vec![OnceCell::new(); library.code_object_count()],
             library,
-            destructors: Vec::new(),
+            destructors: Mutex::default(),
             globals: Mutex::default(),
         };
         loaded.image(0)?;
-        for part in 0..loaded.images.len() {
+        Ok(Arc::new(loaded))
+    }
+
+    /// Runs the constructors, and notes the destructors for later.
+    ///
+    /// # Safety
+    ///
+    /// Both must be sound to run.
+    pub(super) unsafe fn construct(&self) -> Result<()> {
+        for part in 0..self.images.len() {
             let (constructors, destructors) = (
-                loaded.plans(part, KernelKind::Init)?,
-                loaded.plans(part, KernelKind::Fini)?,
+                self.plans(part, KernelKind::Init)?,
+                self.plans(part, KernelKind::Fini)?,
             );
             // SAFETY: the caller answers for them.
-            unsafe { run(device, &constructors) }
+            unsafe { run(&self.device, &constructors) }
                 .map_err(|error| error.context("run a module's constructors"))?;
-            loaded.destructors.extend(destructors);
+            self.destructors.lock().extend(destructors);
         }
-        Ok(Arc::new(loaded))
+        Ok(())
     }
 
     pub(super) fn image(&self, part: usize) -> Result<&Arc<Image>> {
@@ -96,7 +103,7 @@ impl Loaded {
     }
 
     fn take_destructors(&mut self) -> Vec<Plan> {
-        self.destructors.drain(..).rev().collect()
+        self.destructors.get_mut().drain(..).rev().collect()
     }
 
     fn take_images(&mut self) -> Vec<Arc<Image>> {
@@ -111,7 +118,7 @@ impl Loaded {
         let work = self.work_on_globals();
         self.device.context().wait_for_all(&work, Deadline::NEVER)?;
         let destructors = self.take_destructors();
-        // SAFETY: whoever called `new` has answered for them.
+        // SAFETY: whoever called `construct` has answered for them.
         let destructed = unsafe { run(&self.device, &destructors) }
             .map_err(|error| error.context("run a module's destructors"));
         drop(destructors);
@@ -140,7 +147,7 @@ impl Loaded {
         let outcome = (device.stream()).and_then(|stream| {
             stream.submitter().never_wait();
             barrier(&stream, &work)?;
-            // SAFETY: whoever called `new` has answered for them.
+            // SAFETY: whoever called `construct` has answered for them.
             unsafe { launch(&stream, &destructors) }?;
             barrier(&stream, &[])
         });

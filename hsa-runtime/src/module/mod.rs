@@ -56,8 +56,7 @@ impl Device {
                 .on(self.agent())
                 .remedy("use `Device::load_with_constructors`"));
         }
-        // SAFETY: there is no constructor or destructor to run.
-        unsafe { Loaded::new(self, library) }.map(|loaded| Module(loaded, warnings))
+        Ok(Module(Loaded::new(self, library)?, warnings))
     }
 
     /// Like [`load`](Self::load), but runs the code's constructors, and its destructors when it is
@@ -83,7 +82,27 @@ impl Device {
     /// ```
     pub unsafe fn load_with_constructors(&self, file: &[u8]) -> Result<Module> {
         // SAFETY: the caller answers for them.
-        unsafe { Loaded::new(self, self.select(file)?) }.map(|loaded| Module(loaded, None))
+        unsafe { self.load_with_setup(file, |_| Ok(())) }.map(|(module, ())| module)
+    }
+
+    /// Like [`load_with_constructors`](Self::load_with_constructors), but first has `setup` give
+    /// the module's globals the values that its constructors need, such as the address of a heap.
+    /// `setup` must wait for its own work. What it returns comes back beside the module.
+    ///
+    /// # Safety
+    ///
+    /// As for `load_with_constructors`, whatever `setup` has written.
+    pub unsafe fn load_with_setup<T, E: From<Error>>(
+        &self,
+        file: &[u8],
+        setup: impl FnOnce(&Module) -> Result<T, E>,
+    ) -> Result<(Module, T), E> {
+        let module = Module(Loaded::new(self, self.select(file)?)?, None);
+        // After a failure the module goes first, since destructors may use what `setup` has made.
+        let (value, module) = (setup(&module)?, module);
+        // SAFETY: the caller answers for them.
+        unsafe { module.0.construct()? };
+        Ok((module, value))
     }
 
     /// Says why `file` has no code that this GPU and ROCr can run, without loading anything.
@@ -175,6 +194,20 @@ impl Module {
             .map_err(|error| error.with_kernel(found.demangled_name()))
     }
 
+    /// What the file says of a device variable, such as whether it is `const`.
+    pub fn variable(&self, name: &str) -> Result<&hsa_object::Variable> {
+        Ok(self.find_variable(name)?.1)
+    }
+
+    /// The variable, after the number of its code object.
+    fn find_variable(&self, name: &str) -> Result<(usize, &hsa_object::Variable)> {
+        self.0.library.find_variable(name).map_err(|cause| {
+            let operation = format_args!("find the variable `{name}`");
+            let error = Error::new(ErrorKind::NotFound, operation, cause.to_string());
+            error.on(self.device().agent()).with_source(cause)
+        })
+    }
+
     /// A device variable as a buffer, to upload to, download from or pass to a kernel. Its length
     /// is the variable's size in elements. It is named as a [kernel](Self::kernel) is.
     ///
@@ -201,11 +234,7 @@ impl Module {
     pub fn global<T: Pod>(&self, name: &str) -> Result<Buffer<T>> {
         let device = self.device();
         device.context().check()?;
-        let refuse = |kind, reason: String| {
-            Error::new(kind, format_args!("find the variable `{name}`"), reason).on(device.agent())
-        };
-        let (part, variable) = (self.0.library.find_variable(name))
-            .map_err(|error| refuse(ErrorKind::NotFound, error.to_string()).with_source(error))?;
+        let (part, variable) = self.find_variable(name)?;
         let image = self.0.image(part)?;
         let (lease, size) = match image.managed.get().and_then(|it| it.get(variable.name())) {
             Some(memory) => (Slice::from(memory).view.lease.clone(), memory.len()),
@@ -220,7 +249,9 @@ impl Module {
         {
             let element = std::any::type_name::<T>();
             let reason = format!("its {size} bytes are no whole number of aligned {element}");
-            return Err(refuse(ErrorKind::InvalidArgument, reason).remedy("ask for its own type"));
+            let operation = format_args!("find the variable `{name}`");
+            let error = Error::new(ErrorKind::InvalidArgument, operation, reason);
+            return Err(error.on(device.agent()).remedy("ask for its own type"));
         }
         Ok(Buffer::new(lease, size / size_of::<T>()))
     }
@@ -264,19 +295,16 @@ impl Module {
     #[doc(alias = "__hipRegisterManagedVar")]
     pub unsafe fn redirect_managed(&self, name: &str, to: DevicePtr) -> Result<()> {
         self.device().context().check()?;
-        let refuse = |reason: String| {
-            let operation = format!("move the managed variable `{name}`");
-            Error::new(ErrorKind::NotFound, operation, reason).on(self.device().agent())
-        };
-        let found = self.0.library.find_variable(name);
-        let (part, variable) = found.map_err(|error| refuse(error.to_string()))?;
+        let (part, variable) = self.find_variable(name)?;
         let (image, symbol) = (self.0.image(part)?, variable.name());
         if !image
             .managed
             .get()
             .is_some_and(|it| it.contains_key(symbol))
         {
-            return Err(refuse("it lies on the GPU".into()).remedy("declare it `__managed__`"));
+            let operation = format!("move the managed variable `{name}`");
+            let error = Error::new(ErrorKind::NotFound, operation, "it lies on the GPU");
+            return Err((error.on(self.device().agent())).remedy("declare it `__managed__`"));
         }
         managed::redirect(image, symbol, to.address())
     }

@@ -90,6 +90,30 @@ fn constructors_and_destructors_run_once_and_only_from_unsafe_code() {
 }
 
 #[test]
+fn constructors_see_what_the_setup_wrote_and_do_not_run_if_it_fails() {
+    let (gpu, file) = (device(0), kernel_file("streams/lifecycle.hsaco"));
+    let stream = gpu.stream().unwrap();
+    let mut kept = None;
+    for name in ["constructed", "missing"] {
+        let setup = |module: &hsa_runtime::Module| {
+            kept = Some(module.global::<u32>("constructed")?);
+            assert!(module.variable(name)?.is_writable());
+            stream.upload_into(&[100], &mut module.global::<u32>(name)?)?;
+            stream.synchronize()
+        };
+        // SAFETY: they touch only the module's globals.
+        let loaded = unsafe { gpu.load_with_setup(&file, setup) };
+        let value = stream.download(kept.as_ref().unwrap()).unwrap();
+        if name == "missing" {
+            assert_error(loaded, NotFound, &["missing"]);
+            assert_eq!(value, [0]);
+        } else {
+            assert_eq!((loaded.is_ok(), value), (true, vec![141]));
+        }
+    }
+}
+
+#[test]
 fn closing_waits_for_launches_and_refuses_while_kernels_live() {
     isolated(&[], || {
         let rig = Rig::new(0);
