@@ -38,6 +38,12 @@ int main(int argc, char **argv) {
 
   char path[4096];
   snprintf(path, sizeof path, "%.*s/plugin.so", (int)(strrchr(argv[0], '/') - argv[0]), argv[0]);
+  // A pointer that stayed mapped would get in the way of whatever is next at its place on the stack.
+  int value = 0, *p = &value;
+#pragma omp target data map(p, p[0 : 1])
+  CHECK(omp_target_is_present(&p, 0), 1);
+  CHECK(omp_target_is_present(&p, 0), 0);
+
   pthread_t thread;
   pthread_create(&thread, NULL, run_regions, NULL);
   for (int round = 0; round < 20; round++) {
@@ -48,5 +54,5 @@ int main(int argc, char **argv) {
   }
   is_over = 1;
   pthread_join(thread, NULL);
-  CHECK(found, 7 + 20 * 101);
+  CHECK(found, 7 + 20 * 102);
 }

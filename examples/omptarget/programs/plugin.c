@@ -16,6 +16,9 @@ int count_call(void) {
   return count;
 }
 
+// This is the first use of a GPU, and `dlopen` holds the dynamic linker's lock meanwhile.
+__attribute__((constructor)) static void start(void) { CHECK(count_call(), 101); }
+
 #else
 
 int main(int argc, char **argv) {
@@ -27,7 +30,7 @@ int main(int argc, char **argv) {
     int (*count_call)(void) = dlsym(library, "count_call"), count = count_call();
 #pragma omp target map(count)
     count *= 2;
-    CHECK(count + count_call(), 202 + 102);
+    CHECK(count + count_call(), 204 + 103);
     dlclose(library);
   }
 }

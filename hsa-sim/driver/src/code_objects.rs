@@ -9,6 +9,7 @@ use std::ffi::{CStr, OsStr};
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
+use std::sync::OnceLock;
 
 use hsa_sim_gpu::CodeObject;
 
@@ -21,6 +22,15 @@ const NEXT: u64 = 24;
 const MOST_ENTRIES: usize = 1 << 16;
 const MOST_BYTES: u64 = 1 << 31;
 
+static LIST: OnceLock<u64> = OnceLock::new();
+
+/// Finds ROCr's list, before any GPU's thread needs it.
+pub fn find_list() {
+    if let Some(address) = list() {
+        LIST.get_or_init(|| address);
+    }
+}
+
 /// The code object that was loaded nearest below an address.
 pub fn holding(address: u64) -> Option<CodeObject> {
     // Another thread may change the list meanwhile. Read through this file, a stale pointer is an
@@ -31,7 +41,7 @@ pub fn holding(address: u64) -> Option<CodeObject> {
         memory.read_exact_at(&mut bytes, at).ok()?;
         Some(u64::from_le_bytes(bytes)).filter(|&word| word != 0)
     };
-    let entries = std::iter::successors(word(list()? + FIRST), |entry| word(entry + NEXT));
+    let entries = std::iter::successors(word(LIST.get()? + FIRST), |entry| word(entry + NEXT));
     let (base, entry) = entries
         .take(MOST_ENTRIES)
         .filter_map(|entry| Some((word(entry + BASE)?, entry)))

@@ -60,6 +60,10 @@ impl FrontEnd for Interrupts {
 
 impl Driver {
     pub fn new(settings: Settings) -> std::io::Result<Self> {
+        // Both take the dynamic linker's lock, the second only for the library's first thread. If a
+        // constructor holds that during `dlopen`, this is the one thread that can have it.
+        crate::code_objects::find_list();
+        drop(std::thread::Builder::new().spawn(|| ())?.join());
         let (events, poller) = (Arc::new(Events::new()), Arc::<Poller>::default());
         let interrupts = Interrupts {
             events: events.clone(),

@@ -72,28 +72,35 @@ unsafe extern "C" fn on_event(event: *const hsa_amd_event_t, _: *mut c_void) -> 
 
 /// Whether one of [`OTHER_WAITERS`] is in the process. A library that has such a name and holds this
 /// very code only stands in for it.
+///
+/// `dladdr` would wait for a `dlopen` whose constructor is waiting for this fault.
 fn another_waiter_is_loaded() -> bool {
     unsafe extern "C" fn visit(
         library: *mut libc::dl_phdr_info,
         _: usize,
-        own_base: *mut c_void,
+        _: *mut c_void,
     ) -> c_int {
-        // SAFETY: the dynamic linker passes a valid entry, whose name is a C string.
-        let (path, base) = unsafe { (CStr::from_ptr((*library).dlpi_name), (*library).dlpi_addr) };
-        if base == own_base as u64 {
+        // SAFETY: the dynamic linker passes a valid entry, with a C string and so many headers.
+        let (path, base, headers) = unsafe {
+            let library = &*library;
+            let headers = std::slice::from_raw_parts(library.dlpi_phdr, library.dlpi_phnum.into());
+            (
+                CStr::from_ptr(library.dlpi_name),
+                library.dlpi_addr,
+                headers,
+            )
+        };
+        let offset = (on_event as *const c_void as u64).wrapping_sub(base);
+        let mut segments = headers.iter().filter(|it| it.p_type == libc::PT_LOAD);
+        if segments.any(|it| (it.p_vaddr..it.p_vaddr + it.p_memsz).contains(&offset)) {
             return 0;
         }
         let path = path.to_bytes();
         let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
         OTHER_WAITERS.iter().any(|it| name.starts_with(it)).into()
     }
-    // SAFETY: `Dl_info` is pointers, which may be null. The callback only compares its data, and
-    // the first value other than 0 that it gives is returned.
-    unsafe {
-        let mut own: libc::Dl_info = std::mem::zeroed();
-        libc::dladdr(on_event as *const c_void, &mut own);
-        libc::dl_iterate_phdr(Some(visit), own.dli_fbase) != 0
-    }
+    // SAFETY: the callback uses no data, and the first value other than 0 that it gives is returned.
+    unsafe { libc::dl_iterate_phdr(Some(visit), std::ptr::null_mut()) != 0 }
 }
 
 fn memory_fault(runtime: &Runtime, fault: &hsa_amd_gpu_memory_fault_info_t) -> Error {
