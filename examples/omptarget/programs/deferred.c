@@ -6,7 +6,7 @@ void *llvm_omp_target_alloc_shared(size_t bytes, int device);
 enum { N = 2000, TASKS = 16 };
 
 int main(void) {
-  // A kernel runs until the host has seen a whole other construct come and go beside it.
+  // A kernel runs until the host has seen whole other constructs come and go beside it.
   int *flags = llvm_omp_target_alloc_shared(8, 0), x = 1;
   flags[0] = flags[1] = 0;
 #pragma omp target nowait is_device_ptr(flags)
@@ -15,11 +15,15 @@ int main(void) {
     while (!__atomic_load_n(&flags[1], __ATOMIC_ACQUIRE)) continue;
   }
   while (!__atomic_load_n(&flags[0], __ATOMIC_ACQUIRE)) continue;
-#pragma omp target map(x)
-  x++;
+  // Together these take more memory than a device caches, so it must be reused meanwhile.
+  char *large = malloc(1L << 30);
+  for (int round = 0; round < 12; round++) {
+#pragma omp target map(x) map(alloc : large[0 : 1L << 30])
+    large[0] = x++;
+  }
   __atomic_store_n(&flags[1], 1, __ATOMIC_RELEASE);
 #pragma omp taskwait
-  CHECK(x, 2);
+  CHECK(x, 13);
 
   // Whichever maps the input first copies it, and the others must not run ahead of that copy.
   int input[N], sums[TASKS], wrong = 0;

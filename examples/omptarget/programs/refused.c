@@ -2,7 +2,7 @@
 #include <omp.h>
 #include <string.h>
 
-void __tgt_register_requires(long flags), __tgt_print_device_info(long device);
+void __tgt_register_requires(long flags), __tgt_activate_record_replay(void);
 
 static void fault(void) {
   int *wild = (int *)0x1234000;
@@ -16,7 +16,7 @@ int main(int argc, char **argv) {
   if (!strcmp(what, "old")) {
     __tgt_register_requires(1);
   } else if (!strcmp(what, "unsupported")) {
-    __tgt_print_device_info(0);
+    __tgt_activate_record_replay();
   } else if (!strcmp(what, "absent")) {
 #pragma omp target update from(present : a)
   } else if (!strcmp(what, "overlap")) {

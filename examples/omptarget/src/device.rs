@@ -1,10 +1,11 @@
 //! The devices, each set up when it is first used, and the offload code loaded on them.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::io::{Write, stderr};
 use std::sync::Arc;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use hsa_runtime::hsa::Runtime;
 use hsa_runtime::{Backend, Device, ErrorKind, Stream};
 use once_cell::sync::OnceCell;
@@ -36,27 +37,66 @@ pub type Locked = MutexGuard<'static, Gpu>;
 
 type Slot = OnceCell<Mutex<Gpu>>;
 
+static SLOTS: OnceCell<Vec<Slot>> = OnceCell::new();
+
 fn slots() -> Result<&'static [Slot]> {
-    static SLOTS: OnceCell<Vec<Slot>> = OnceCell::new();
     let slots = SLOTS.get_or_try_init(|| {
-        Backend::Auto.set_default();
-        let count = match abi::__kmpc_get_target_offload() {
-            abi::OFFLOAD_DISABLED => 0,
-            policy => match Device::count() {
-                Err(e) if e.kind() == ErrorKind::NoDevice && policy != abi::OFFLOAD_MANDATORY => 0,
-                count => count?,
-            },
-        };
+        let count = count_usable()?;
         if count > 0 && Runtime::get()?.backend() == Backend::Sim {
-            let _ = writeln!(
-                stderr(),
-                "omptarget: running on the simulator, not on a GPU"
-            );
+            note("running on the simulator, not on a GPU");
         }
         ompt::set_device_count(count);
         anyhow::Ok((0..count).map(|_| Slot::new()).collect())
     })?;
     Ok(slots)
+}
+
+/// As in LLVM's library, a program that no GPU can run has no devices, and runs on the host.
+fn count_usable() -> Result<usize> {
+    Backend::Auto.set_default();
+    let policy = abi::__kmpc_get_target_offload();
+    if policy == abi::OFFLOAD_DISABLED {
+        return Ok(0);
+    }
+    let is_optional = policy != abi::OFFLOAD_MANDATORY;
+    let count = match Device::count() {
+        Err(error) if error.kind() == ErrorKind::NoDevice && is_optional => 0,
+        count => count?,
+    };
+    let mut misfit = None;
+    for index in 0..count {
+        match libraries::check_any_fits(&Device::open(index)?) {
+            Ok(()) => return Ok(count),
+            Err(error) => misfit = misfit.or(Some(error)),
+        }
+    }
+    match misfit {
+        Some(error) if !is_optional => return Err(error),
+        Some(error) => note(format_args!("regions run on the host: {error}")),
+        None => {}
+    }
+    Ok(0)
+}
+
+/// Prints a line on stderr.
+pub fn note(message: impl Display) {
+    let _ = writeln!(stderr(), "omptarget: {message}");
+}
+
+/// The devices that have been used.
+pub fn opened() -> impl Iterator<Item = &'static Mutex<Gpu>> {
+    SLOTS.get().into_iter().flatten().filter_map(OnceCell::get)
+}
+
+/// Runs the destructors of the libraries that have gone, on each device that no thread is using.
+/// The others catch up later, since the caller may hold the dynamic linker's lock or be exiting.
+pub fn unload_where_idle() -> Result<()> {
+    for mut gpu in opened().filter_map(Mutex::try_lock) {
+        if gpu.kernels.values().all(|it| Arc::strong_count(it) == 1) {
+            gpu.unload_all_but(&libraries::ids())?;
+        }
+    }
+    Ok(())
 }
 
 pub fn count() -> Result<usize> {
@@ -156,12 +196,10 @@ impl Gpu {
                 return TargetKernel::new(module, &symbol.name, self.memory.stream());
             }
         }
-        bail!("no registered library has the region {region:#x}")
+        Err(libraries::explain_missing(region, &self.device))
     }
 
-    fn catch_up(&mut self) -> Result<()> {
-        // In this order, a library that comes meanwhile is seen next time.
-        let (changes, ids) = (libraries::changes(), libraries::ids());
+    fn unload_all_but(&mut self, ids: &[u64]) -> Result<()> {
         let is_gone = |id: &u64| !ids.contains(id);
         for id in Vec::from_iter(self.loaded.keys().copied().filter(is_gone)) {
             self.kernels.clear();
@@ -169,6 +207,13 @@ impl Gpu {
                 loaded.unload(&mut self.maps, &mut self.memory)?;
             }
         }
+        Ok(())
+    }
+
+    fn catch_up(&mut self) -> Result<()> {
+        // In this order, a library that comes meanwhile is seen next time.
+        let (changes, ids) = (libraries::changes(), libraries::ids());
+        self.unload_all_but(&ids)?;
         ensure!(
             !libraries::share_memory() || reaches_host_memory(&self.device)?,
             "the program requires unified_shared_memory, and {} has XNACK off: set HSA_XNACK=1",
@@ -176,7 +221,7 @@ impl Gpu {
         );
         for id in ids {
             if !self.loaded.contains_key(&id)
-                && let Some(library) = libraries::copy_for(id, &self.device)?
+                && let Some(library) = libraries::copy_for(id, &self.device)
             {
                 let loaded = Loaded::new(library, &mut self.maps, &mut self.memory)?;
                 self.loaded.insert(id, loaded);

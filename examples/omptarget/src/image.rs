@@ -12,6 +12,11 @@ use crate::{device, settings};
 pub struct Loaded {
     pub module: Module,
     pub symbols: Vec<Symbol>,
+    globals: Globals,
+}
+
+/// What has been set up for a module before its constructors ran.
+struct Globals {
     /// The host addresses that it has mapped.
     mapped: Vec<usize>,
     /// The device addresses of its variables.
@@ -22,13 +27,41 @@ pub struct Loaded {
 
 impl Loaded {
     pub fn new(library: Library, maps: &mut Maps, memory: &mut Memory) -> Result<Self> {
-        let stream = memory.stream();
+        let device = memory.stream().device().clone();
+        let setup = |module: &Module| Globals::new(&library, module, maps, memory);
         // SAFETY: the constructors are the program's own.
-        let module = unsafe { stream.device().load_with_constructors(&library.image)? };
+        let (module, globals) = unsafe { device.load_with_setup(&library.image, setup)? };
+        Ok(Self {
+            module,
+            symbols: library.symbols,
+            globals,
+        })
+    }
 
-        let calls = indirect_calls(&library, &module, stream)?;
+    /// Unmaps its variables, and waits for its destructors.
+    pub fn unload(self, maps: &mut Maps, memory: &mut Memory) -> Result<()> {
+        let Globals {
+            mapped, variables, ..
+        } = &self.globals;
+        mapped
+            .iter()
+            .try_for_each(|&host| maps.disassociate(host))?;
+        variables.iter().try_for_each(|&at| memory.free(at))?;
+        Ok(self.module.close()?)
+    }
+}
+
+impl Globals {
+    fn new(
+        library: &Library,
+        module: &Module,
+        maps: &mut Maps,
+        memory: &mut Memory,
+    ) -> Result<Self> {
+        let stream = memory.stream();
+        let calls = indirect_calls(library, module, stream)?;
         let table = stream.upload(&calls)?;
-        set_environment(&module, stream, &table)?;
+        set_environment(module, stream, &table)?;
         let mut heap = None;
         if let Some(mut global) = optional(module.global("__omp_rtl_device_memory_pool"))? {
             let heap = heap.insert(stream.alloc::<u8>(settings::get()?.heap_bytes)?);
@@ -49,6 +82,9 @@ impl Loaded {
             if maps.lookup(symbol.host).is_none() {
                 let address = memory.adopt(module.global(&symbol.name)?)?;
                 maps.associate(symbol.host, symbol.size, address)?;
+                if !module.variable(&symbol.name)?.is_writable() {
+                    maps.make_constant(symbol.host);
+                }
                 mapped.push(symbol.host);
                 variables.push(address);
                 // Where memory is shared, clang leaves the device only a pointer to the variable.
@@ -59,22 +95,11 @@ impl Loaded {
         }
         memory.finish()?;
         Ok(Self {
-            module,
-            symbols: library.symbols,
             mapped,
             variables,
             _heap: heap,
             _indirect_calls: table,
         })
-    }
-
-    pub fn unload(self, maps: &mut Maps, memory: &mut Memory) -> Result<()> {
-        for host in self.mapped {
-            maps.disassociate(host)?;
-        }
-        self.variables
-            .into_iter()
-            .try_for_each(|at| memory.free(at))
     }
 }
 

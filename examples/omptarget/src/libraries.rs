@@ -4,7 +4,7 @@ use std::ffi::CStr;
 use std::slice;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use hsa_runtime::Device;
 use parking_lot::RwLock;
 
@@ -42,8 +42,7 @@ pub struct Symbol {
     pub reference: Option<u64>,
 }
 
-/// `dlopen` takes this under the dynamic linker's lock, which a thread's first use of a thread-local
-/// may take too. So no work on a GPU is done while it is held.
+/// `dlopen` takes this under the dynamic linker's lock, which ROCr or a tool may take too. So no work on a GPU is done while it is held.
 static LIBRARIES: RwLock<Vec<Registered>> = RwLock::new(Vec::new());
 static CHANGES: AtomicU64 = AtomicU64::new(0);
 static UNIFIED: AtomicBool = AtomicBool::new(false);
@@ -55,22 +54,47 @@ pub fn ids() -> Vec<u64> {
     with_code.map(|library| library.id).collect()
 }
 
-/// A library with its image for a device, or `None` if it has gone.
-pub fn copy_for(id: u64, device: &Device) -> Result<Option<Library>> {
+impl Registered {
+    /// The image that a device can run, or else the reason why it cannot run the first.
+    fn image_for(&self, device: &Device) -> Result<&[u8]> {
+        let first = self.images.first().context("there is no device code")?;
+        let fits = |image: &&&[u8]| device.check_compatible(image).is_ok();
+        match self.images.iter().find(fits) {
+            Some(image) => Ok(image),
+            None => Ok(device.check_compatible(first).map(|()| first)?),
+        }
+    }
+}
+
+/// A library with its image for a device. `None` if it has gone, or has no such image: that is an
+/// error only once one of its regions is to run.
+pub fn copy_for(id: u64, device: &Device) -> Option<Library> {
     let libraries = LIBRARIES.read();
-    let Some(Registered {
-        images, symbols, ..
-    }) = libraries.iter().find(|it| it.id == id)
-    else {
-        return Ok(None);
-    };
-    // With none that fits, loading the first gives the error that says why.
-    let fits = |image: &&&[u8]| device.check_compatible(image).is_ok();
-    let image = images.iter().find(fits).or(images.first());
-    Ok(Some(Library {
-        image: image.context("the program has no device code")?.to_vec(),
-        symbols: symbols.clone(),
-    }))
+    let library = libraries.iter().find(|it| it.id == id)?;
+    Some(Library {
+        image: library.image_for(device).ok()?.to_vec(),
+        symbols: library.symbols.clone(),
+    })
+}
+
+/// Fails if there is offload code, and the device can run none of it.
+pub fn check_any_fits(device: &Device) -> Result<()> {
+    let mut outcome = Ok(());
+    for library in LIBRARIES.read().iter().filter(|it| !it.images.is_empty()) {
+        outcome = library.image_for(device).map(drop);
+        if outcome.is_ok() {
+            break;
+        }
+    }
+    outcome
+}
+
+/// Says why a device has no kernel for a region.
+pub fn explain_missing(region: usize, device: &Device) -> anyhow::Error {
+    let libraries = LIBRARIES.read();
+    let has_it = |it: &&Registered| it.symbols.iter().any(|symbol| symbol.host == region);
+    let reason = (libraries.iter().find(has_it)).and_then(|it| it.image_for(device).err());
+    reason.unwrap_or_else(|| anyhow!("no registered library has the region {region:#x}"))
 }
 
 /// Grows when a library comes or goes. A device catches up when it is next used.

@@ -24,14 +24,16 @@ struct Mapping {
     device: u64,
     /// `None` for a global or an associated pointer, which no construct unmaps.
     counted: Option<Counted>,
+    /// The references of `ompx_hold`, which only the end of their own region gives up.
+    holds: Count,
+    /// It is a `const` global, whose two copies cannot differ and may not be written.
+    is_constant: bool,
     /// Pointers inside it that hold a device address on the device, by their host address.
     attached: BTreeMap<usize, Attachment>,
 }
 
 struct Counted {
     references: Count,
-    /// The references of `ompx_hold`, which only the end of their own region gives up.
-    holds: Count,
     allocation: u64,
     made_in: u64,
 }
@@ -56,16 +58,6 @@ impl Count {
     fn change(&mut self, step: u64, by: i64) {
         if std::mem::replace(&mut self.changed_in, step) != step {
             self.value = self.value.saturating_add_signed(by);
-        }
-    }
-}
-
-impl Counted {
-    fn count(&mut self, kind: MapType) -> &mut Count {
-        if kind.contains(MapType::HOLD) {
-            &mut self.holds
-        } else {
-            &mut self.references
         }
     }
 }
@@ -123,9 +115,7 @@ impl Maps {
         let (step, kind) = (self.step, item.kind);
         let mut base = None;
         if let Some(mapping) = self.find_or_allocate(memory, &object)? {
-            if let Some(counted) = &mut mapping.counted {
-                counted.count(kind).change(step, 1);
-            }
+            mapping.count(kind, step, 1);
             if kind.contains(MapType::TO)
                 && (mapping.is_new(step) || kind.contains(MapType::ALWAYS))
             {
@@ -135,13 +125,17 @@ impl Maps {
             base = Some(mapping.translate(object.base));
         }
         if kind.contains(MapType::POINTER_AND_OBJECT) {
-            // A pointer that is not mapped yet is a global's. No clause will unmap it.
+            // Unless it is a member, the pointer has no other item: it is a global, or clang has
+            // made one item of `map(p, p[0:n])`.
             let pointer = Clause {
                 begin: item.base,
                 size: POINTER,
                 ..*item
             };
             if let Some(mapping) = self.find_or_allocate(memory, &pointer)? {
+                if item.parent().is_none() {
+                    mapping.count(kind, step, 1);
+                }
                 let on_device = base.unwrap_or(object.base as u64);
                 mapping.attach(memory, pointer.begin, object.base, on_device)?;
             }
@@ -201,18 +195,20 @@ impl Maps {
             if item.kind.contains(MapType::ATTACH) {
                 return Ok(());
             }
+            if item.kind.contains(MapType::POINTER_AND_OBJECT)
+                && item.parent().is_none()
+                && let Some(holder) = self.find(item.base, POINTER)
+                && holder.attached.contains_key(&item.base)
+            {
+                holder.count(item.kind - MapType::DELETE, step, -1);
+                unused.extend(holder.is_unused().then_some(holder.begin));
+            }
             let may_overhang = item.kind.contains(MapType::IMPLICIT);
             let found = self.find(item.begin, item.size);
-            let Some(mapping) = found.filter(|m| may_overhang || m.holds(item)) else {
+            let Some(mapping) = found.filter(|m| may_overhang || m.contains(item)) else {
                 return item.require_optional();
             };
-            if let Some(counted) = &mut mapping.counted {
-                let count = counted.count(item.kind);
-                count.change(step, -1);
-                if item.kind.contains(MapType::DELETE) {
-                    count.value = 0;
-                }
-            }
+            mapping.count(item.kind, step, -1);
             unused.extend(mapping.is_unused().then_some(mapping.begin));
             wanted.extend(
                 item.kind
@@ -247,7 +243,7 @@ impl Maps {
     pub unsafe fn update(&mut self, memory: &mut Memory, clauses: &[Clause]) -> Result<()> {
         let mut copy = |item: &Clause| match self.find(item.begin, item.size) {
             // SAFETY: the caller's promise.
-            Some(mapping) if mapping.holds(item) => unsafe {
+            Some(mapping) if mapping.contains(item) => unsafe {
                 if item.kind.contains(MapType::TO) {
                     mapping.send(memory, item)?;
                 }
@@ -282,6 +278,8 @@ impl Maps {
             base: begin,
             device,
             counted: None,
+            holds: Count::default(),
+            is_constant: false,
             attached,
         };
         self.table.insert(begin, mapping);
@@ -289,10 +287,45 @@ impl Maps {
     }
 
     pub fn disassociate(&mut self, begin: usize) -> Result<()> {
-        let associated = self.table.get(&begin).is_some_and(|m| m.counted.is_none());
-        ensure!(associated, "{begin:#x} is not an associated pointer");
+        let associated = self.table.get(&begin).filter(|m| m.counted.is_none());
+        let mapping =
+            associated.with_context(|| format!("{begin:#x} is not an associated pointer"))?;
+        ensure!(mapping.holds.value == 0, "{begin:#x} is held by ompx_hold");
         self.table.remove(&begin);
         Ok(())
+    }
+
+    /// Leaves the mapping that begins here out of all copies.
+    pub fn make_constant(&mut self, begin: usize) {
+        self.table.entry(begin).and_modify(|m| m.is_constant = true);
+    }
+
+    /// A line for each mapping.
+    pub fn describe(&self) -> impl Iterator<Item = String> {
+        self.table.values().map(|mapping| {
+            let Mapping {
+                begin,
+                end,
+                device,
+                counted,
+                holds,
+                ..
+            } = mapping;
+            let count = counted.as_ref().map(|it| it.references.value + holds.value);
+            let count = count.map_or("permanent".into(), |count| format!("references: {count}"));
+            format!(
+                "{} bytes at {begin:#x} are at {device:#x} ({count})",
+                end - begin
+            )
+        })
+    }
+
+    /// The device address for what a lambda has captured, which may lie before a mapped section.
+    pub fn translate(&mut self, capture: &Clause) -> Option<u64> {
+        Some(
+            self.find(capture.begin, capture.size)?
+                .translate(capture.begin),
+        )
     }
 
     /// The device address of a host address, if it is mapped.
@@ -343,7 +376,7 @@ impl Maps {
             || self.find(begin, size).is_some()
         {
             return match self.find(begin, size) {
-                Some(old) if !old.holds(item) && !kind.contains(MapType::IMPLICIT) => bail!(
+                Some(old) if !old.contains(item) && !kind.contains(MapType::IMPLICIT) => bail!(
                     "{size} bytes at {begin:#x} overlap and extend the mapping of {:#x}..{:#x}",
                     old.begin,
                     old.end
@@ -360,7 +393,6 @@ impl Maps {
         let allocation = memory.allocate(size + padding, begin)?;
         let counted = Counted {
             references: Count::default(),
-            holds: Count::default(),
             allocation,
             made_in: self.step,
         };
@@ -370,6 +402,8 @@ impl Maps {
             base,
             device: allocation + padding as u64,
             counted: Some(counted),
+            holds: Count::default(),
+            is_constant: false,
             attached: BTreeMap::new(),
         })))
     }
@@ -382,7 +416,20 @@ impl Mapping {
 
     fn is_unused(&self) -> bool {
         let counted = self.counted.as_ref();
-        counted.is_some_and(|c| c.references.value == 0 && c.holds.value == 0)
+        counted.is_some_and(|c| c.references.value == 0 && self.holds.value == 0)
+    }
+
+    /// Takes or gives up an item's reference.
+    fn count(&mut self, kind: MapType, step: u64, by: i64) {
+        let count = match &mut self.counted {
+            _ if kind.contains(MapType::HOLD) => &mut self.holds,
+            Some(counted) => &mut counted.references,
+            None => return,
+        };
+        count.change(step, by);
+        if by < 0 && kind.contains(MapType::DELETE) {
+            count.value = 0;
+        }
     }
 
     /// Points the device's copy of the pointer at `pointer` to `on_device`.
@@ -400,7 +447,7 @@ impl Mapping {
         Ok(())
     }
 
-    fn holds(&self, clause: &Clause) -> bool {
+    fn contains(&self, clause: &Clause) -> bool {
         let end = clause.begin.saturating_add(clause.size);
         clause.size == 0 || (self.begin <= clause.begin && end <= self.end)
     }
@@ -411,11 +458,11 @@ impl Mapping {
             .wrapping_add(host.wrapping_sub(self.begin) as u64)
     }
 
-    /// The part of the item that is in this mapping, if any.
+    /// The part of the item that is in this mapping and can be copied, if any.
     fn part(&self, clause: &Clause) -> Option<std::ops::Range<usize>> {
         let part =
             clause.begin.max(self.begin)..clause.begin.saturating_add(clause.size).min(self.end);
-        (!part.is_empty()).then_some(part)
+        (!part.is_empty() && !self.is_constant).then_some(part)
     }
 
     /// # Safety

@@ -75,9 +75,11 @@ impl Memory {
 
     pub fn free(&mut self, address: u64) -> Result<()> {
         let buffer = self.buffers.remove(address);
-        buffer
-            .map(drop)
-            .with_context(|| format!("{address:#x} was not allocated on this device"))
+        let buffer =
+            buffer.with_context(|| format!("{address:#x} was not allocated on this device"))?;
+        // SAFETY: every kernel that may use it has been waited for. Without this its reuse would
+        // also wait for those of deferred constructs.
+        Ok(unsafe { self.stream.revoke_ptr(&buffer)? })
     }
 
     pub fn write(&mut self, address: u64, bytes: &[u8]) -> Result<()> {

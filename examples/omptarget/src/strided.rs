@@ -18,6 +18,12 @@ struct Axis {
     stride: usize,
 }
 
+impl Axis {
+    fn is_single(&self) -> bool {
+        (self.first, self.count) == (0, 1)
+    }
+}
+
 /// Visits each stretch of the clause's item that has no gap.
 ///
 /// # Safety
@@ -60,17 +66,35 @@ pub unsafe fn for_each_run(
 /// # Safety
 /// The clause is the compiler's, and is strided.
 unsafe fn axes(clause: &Clause) -> Result<(Vec<Axis>, usize)> {
+    let list = clause.begin as *const Axis;
     let mut axes = Vec::<Axis>::new();
     for i in 0..MOST_AXES {
         // SAFETY: the list has not ended yet.
-        let axis = unsafe { *(clause.begin as *const Axis).add(i) };
-        if let Some(inner) = axes.last()
-            && (axis.first, axis.count) == (0, 1)
-            && [i + 1, inner.count.wrapping_mul(axis.stride)].contains(&clause.size)
-        {
-            return Ok((axes, axis.stride));
+        let axis = unsafe { *list.add(i) };
+        if let Some(inner) = axes.last().filter(|_| axis.is_single()) {
+            let is_bytes = inner.count.wrapping_mul(axis.stride) == clause.size;
+            // SAFETY: the caller's promise.
+            if i + 1 == clause.size || is_bytes && !unsafe { goes_on(list, i, clause.size) } {
+                return Ok((axes, axis.stride));
+            }
         }
         axes.push(axis);
     }
     bail!("an array section has more than {MOST_AXES} dimensions")
+}
+
+/// Whether the list has `length` entries, where it could also end at `index`. That is in doubt when a
+/// few bytes are as many as the entries, as in `chars[2:3][0:1]`. If it goes on, what follows
+/// describes a part of the one item at `index`.
+///
+/// # Safety
+/// The list is the compiler's. That lies in its caller's frame, so the words after it can be read.
+unsafe fn goes_on(list: *const Axis, index: usize, length: usize) -> bool {
+    // SAFETY: the caller's promise. Reading stops at the first entry that is not plausible.
+    let read = |i| unsafe { list.add(i).read_volatile() };
+    let fits =
+        |inner: Axis| (1..=read(index).stride).contains(&inner.count.saturating_mul(inner.stride));
+    (index + 2..=MOST_AXES).contains(&length)
+        && (index + 1..length).map(read).all(fits)
+        && read(length - 1).is_single()
 }

@@ -84,7 +84,7 @@ unsafe fn prepare(
         );
     }
     for capture in clauses.iter().filter(|c| c.kind.contains(MapType::CAPTURE)) {
-        if let Some(address) = maps.lookup(capture.begin) {
+        if let Some(address) = maps.translate(capture) {
             let lambda = capture.parent().and_then(|index| clauses.get(index));
             let lambda = lambda.context("a capture has no lambda")?;
             let on_device = lambda.on_device.filter(|&at| at != lambda.base as u64);

@@ -15,7 +15,7 @@ use crate::with_omptarget::{Clang, compile, llvm_folder, our_folder};
 use crate::with_rocr::{Environment, prepend};
 
 /// Each program, and its flags for clang.
-const COMPARED: [(&str, &[&str]); 11] = [
+const COMPARED: [(&str, &[&str]); 13] = [
     ("veccopy.c", &[]),
     ("reductions.c", &[]),
     ("maps.c", &[]),
@@ -27,11 +27,13 @@ const COMPARED: [(&str, &[&str]); 11] = [
     ("plugin.c", &[]),
     ("extensions.c", &[]),
     ("tasks.c", &[]),
+    ("pointers.cpp", &["--driver-mode=g++"]),
+    ("lifetime.cpp", &["--driver-mode=g++"]),
 ];
 
 /// The programs that LLVM 19's library cannot run or gets wrong, and what each must print.
 const OURS_ALONE: [(&str, &str); 8] = [
-    ("addresses.c", "found = 2027"),
+    ("addresses.c", "found = 2047"),
     ("mappers.c", "a[1] = 7"),
     ("strided.c", "= 1123"),
     ("tracing.c", "buffers_out = 0"),
@@ -46,7 +48,7 @@ const REFUSED: [(&str, &str); 9] = [
     ("old", "clang 18 and older"),
     (
         "unsupported",
-        "__tgt_print_device_info: it is not supported",
+        "__tgt_activate_record_replay: it is not supported",
     ),
     ("absent", "present modifier"),
     ("overlap", "overlap and extend"),
@@ -77,6 +79,8 @@ pub fn run() -> Result<()> {
     rig.compare_events()?;
     rig.check_ours_alone()?;
     rig.check_unified_memory()?;
+    rig.check_other_chip()?;
+    rig.check_diagnostics()?;
     rig.check_refusals()?;
     rig.check_release(22)
 }
@@ -135,7 +139,7 @@ impl Rig {
     }
 
     fn command(&self, program: &Path, variables: &Variables) -> Cmd<'_> {
-        let command = cmd!(self.sh, "timeout 300 {program}").envs(variables.clone());
+        let command = cmd!(self.sh, "timeout 120 {program}").envs(variables.clone());
         command.env("HSA_RS_SIM_GPUS", "8").quiet()
     }
 
@@ -209,6 +213,34 @@ impl Rig {
             refusal(self.command(program, variables), "set HSA_XNACK=1")?;
         }
         eprintln!("unified.c: the same as on LLVM's");
+        Ok(())
+    }
+
+    fn check_other_chip(&self) -> Result<()> {
+        let program = &self.out.join("other_chip");
+        compile(&[source("other_chip.c")], program)?;
+        let on = |variables| (self.command(program, variables)).env("HSA_RS_SIM_CHIP", "gfx942");
+        let expected = on(&self.llvm).read()?;
+        for variables in [&self.ours, &self.embedded] {
+            let found = on(variables).read()?;
+            ensure!(found == expected, "other_chip.c printed\n{found}");
+            refusal(
+                on(variables).env("OMP_TARGET_OFFLOAD", "mandatory"),
+                "gfx942",
+            )?;
+        }
+        eprintln!("other_chip.c: the same as on LLVM's");
+        Ok(())
+    }
+
+    fn check_diagnostics(&self) -> Result<()> {
+        let program = &self.out.join("diagnostics");
+        compile(&[source("diagnostics.c")], program)?;
+        let said = self.command(program, &self.embedded).read_stderr()?;
+        for expected in ["HSA_RS_TRACE", "GPU 1 (gfx90a", "100 bytes at 0x"] {
+            ensure!(said.contains(expected), "{expected:?} is not in: {said}");
+        }
+        eprintln!("diagnostics.c: passes");
         Ok(())
     }
 

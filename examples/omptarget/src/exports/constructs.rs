@@ -3,6 +3,7 @@
 use std::ffi::{c_int, c_void};
 
 use anyhow::{Result, ensure};
+use hsa_runtime::{Error, ErrorKind};
 
 use super::or_exit;
 use crate::abi::{Descriptor, KernelArgs};
@@ -16,6 +17,10 @@ use crate::{libraries, target};
 extern "C" fn __tgt_rtl_init() {
     // A tool expects every device before `main`, as LLVM's library has it.
     if ompt::connect() {
+        // It must not hear of a GPU that is opened only to find that no code fits it.
+        if or_exit("count the devices", device::count()) > 0 {
+            ompt::subscribe();
+        }
         __tgt_init_all_rtls();
     }
 }
@@ -41,6 +46,12 @@ unsafe extern "C" fn __tgt_register_lib(descriptor: &Descriptor) {
 #[unsafe(no_mangle)]
 extern "C" fn __tgt_unregister_lib(descriptor: *const Descriptor) {
     libraries::unregister(descriptor);
+    // A forked child has no devices of its own to unload it from.
+    let is_forked = |error: &Error| error.kind() == ErrorKind::Forked;
+    match device::unload_where_idle() {
+        Err(error) if error.downcast_ref().is_some_and(is_forked) => {}
+        outcome => or_exit("unload offload code", outcome),
+    }
 }
 
 /// Returns zero, or else the program runs the region's host version.

@@ -2,14 +2,13 @@
 
 mod allocators;
 mod constructs;
+mod diagnostics;
 mod interop;
 mod refused;
 mod routines;
 
-use std::io::Write;
-
 fn report(what: &str, error: &anyhow::Error) {
-    let mut message = format!("omptarget: {what}");
+    let mut message = what.to_owned();
     for cause in error.chain() {
         message += &format!(": {cause}");
         // Its own causes are part of its text.
@@ -18,7 +17,7 @@ fn report(what: &str, error: &anyhow::Error) {
             break;
         }
     }
-    let _ = writeln!(std::io::stderr(), "{message}");
+    crate::device::note(message);
 }
 
 /// Routines can fail without ending the program.

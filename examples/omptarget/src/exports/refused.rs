@@ -23,7 +23,6 @@ refuse! {
 refuse! {
     "it is not supported" =>
     __llvmPopCallConfiguration __llvmPushCallConfiguration __tgt_activate_record_replay
-    __tgt_interop_get __tgt_interop_release __tgt_interop_use60 __tgt_print_device_info
-    __tgt_set_info_flag __tgt_target_kernel_replay llvmLaunchKernel ompx_dump_mapping_tables
-    ompx_interop_add_completion_callback
+    __tgt_interop_get __tgt_interop_release __tgt_interop_use60 __tgt_target_kernel_replay
+    llvmLaunchKernel ompx_interop_add_completion_callback
 }

@@ -135,6 +135,12 @@ pub fn connect() -> bool {
     ENABLED.load(Relaxed)
 }
 
+/// Starts to pass events on to the tool.
+pub fn subscribe() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| tool::subscribe(Arc::new(callbacks::Ompt)).keep());
+}
+
 unsafe extern "C" fn initialize(lookup: Lookup, _host: c_int, _data: *mut u64) -> c_int {
     // SAFETY: libomp has these names, with the types of the fields.
     let libomp = || unsafe {
@@ -148,7 +154,6 @@ unsafe extern "C" fn initialize(lookup: Lookup, _host: c_int, _data: *mut u64) -
     let Some(libomp) = libomp() else { return 0 };
     LIBOMP.get_or_init(|| libomp);
     ENABLED.store(true, Relaxed);
-    tool::subscribe(Arc::new(callbacks::Ompt)).keep();
     1
 }
 
