@@ -28,7 +28,7 @@ use crate::packages::{self, Dependencies, Suite};
 const OBJECT_EXTENSIONS: [&str; 6] = ["hsaco", "hipfb", "ccob", "o", "bc", "host"];
 const DEFAULT_TARGET: &str = "gfx90a";
 pub const RUST: &str = "1.95.0";
-const TRITON: &str = "triton==3.9.0";
+pub const TRITON: &str = "triton==3.9.0";
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -73,6 +73,9 @@ static void node_by_node() {
   OK(hipGraphAddMemcpyNode1D(&down, graph, &kernel, 1, &value, number, 4, hipMemcpyDeviceToHost));
   TRY(hipGraphAddKernelNode(&kernel, graph, NULL, 1, &launch));
   TRY(hipGraphAddKernelNode(&kernel, graph, NULL, 0, NULL));
+  hipKernelNodeParams greedy = launch;
+  greedy.sharedMemBytes = 1 << 20;
+  CHECK(hipGraphAddKernelNode(&kernel, graph, NULL, 0, &greedy) != hipSuccess);
   digit = 9;
   hipGraphExec_t executable = instantiate();
   for (int round = 0; round < 2; round++) OK(hipGraphLaunch(executable, stream)), OK(hipStreamSynchronize(stream));
@@ -98,9 +101,33 @@ static void memory_of_a_graph() {
   size_t available, total;
   OK(hipMemGetInfo(&available, &total));
   OK(hipStreamBeginCapture(stream, hipStreamCaptureModeGlobal));
-  for (int round = 0; round < 10; round++) OK(hipMallocAsync(&kept, total / 8, stream)), OK(hipFreeAsync(kept, stream));
+  for (int round = 0; round < 10; round++) OK(hipMallocAsync(&kept, total / 8 - 4096 * round, stream)), OK(hipFreeAsync(kept, stream));
   OK(hipStreamEndCapture(stream, &graph));
   OK(hipGraphDestroy(graph));
+}
+
+static void freed_by_another_graph() {
+  int *kept;
+  OK(hipStreamBeginCapture(stream, hipStreamCaptureModeGlobal));
+  OK(hipMallocAsync(&kept, 4, stream));
+  OK(hipMemsetAsync(kept, 3, 4, stream));
+  OK(hipStreamEndCapture(stream, &graph));
+  OK(hipGraphLaunch(instantiate(), stream)), OK(hipStreamSynchronize(stream));
+  OK(hipStreamBeginCapture(stream, hipStreamCaptureModeGlobal));
+  OK(hipFreeAsync(kept, stream));
+  OK(hipStreamEndCapture(stream, &graph));
+  CHECK(fetch(kept) == 0x03030303);
+  OK(hipGraphLaunch(instantiate(), stream)), OK(hipStreamSynchronize(stream));
+
+  // Graphs that are never launched leave nothing allocated.
+  size_t available, total;
+  OK(hipMemGetInfo(&available, &total));
+  for (int round = 0; round < 10; round++) {
+    OK(hipStreamBeginCapture(stream, hipStreamCaptureModeGlobal));
+    OK(hipMallocAsync(&kept, total / 8, stream));
+    OK(hipStreamEndCapture(stream, &graph));
+    OK(hipGraphDestroy(graph));
+  }
 }
 
 static void on_another_device() {
@@ -114,6 +141,13 @@ static void on_another_device() {
   OK(hipSetDevice(0));
   OK(hipGraphLaunch(instantiate(), far)), OK(hipStreamSynchronize(far));
   CHECK(fetch(number) == 0x02020202);
+
+  int *zero = new_number();
+  OK(hipStreamBeginCapture(stream, hipStreamCaptureModeGlobal));
+  OK(hipMemcpyAsync(number, zero, 4, hipMemcpyDeviceToDevice, stream));
+  OK(hipStreamEndCapture(stream, &graph));
+  OK(hipGraphLaunch(instantiate(), stream)), OK(hipStreamSynchronize(stream));
+  CHECK(fetch(number) == 0);
 }
 
 // Each case has streams of its own, since HIP leaves some unusable.
@@ -160,6 +194,7 @@ int main() {
   every_kind_of_node();
   node_by_node();
   memory_of_a_graph();
+  freed_by_another_graph();
   on_another_device();
   mistakes();
 }

@@ -109,7 +109,9 @@ static void launch_from(hipModule_t module) {
   OK(hipModuleGetFunction(&function, module, "small"));
   OK(hipFuncGetAttribute(&value, HIP_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, function)), SHOW(value);
   OK(hipFuncGetAttribute(&value, HIP_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, function)), SHOW(value);
+  TRY(hipFuncSetAttribute(function, hipFuncAttributeMaxDynamicSharedMemorySize, 1024));
   OK(hipModuleUnload(module));
+  TRY(hipModuleUnload(module));
 }
 
 int main(int argc, char **argv) {

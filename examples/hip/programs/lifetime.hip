@@ -94,10 +94,52 @@ static void stream_of_an_ended_thread() {
   OK(hipDeviceSynchronize());
 }
 
+// A new stream has nothing of the blocking one that was destroyed before it.
+static void stream_after_a_destroyed_one() {
+  int *number = new_number();
+  hipStream_t stream;
+  OK(hipStreamCreate(&stream));
+  append<<<1, 1, 0, stream>>>(number, 1);
+  OK(hipStreamDestroy(stream));
+  OK(hipStreamCreateWithFlags(&stream, hipStreamNonBlocking));
+  *flag = 0;
+  wait_for<<<1, 1, 0, stream>>>(flag);
+  CHECK(fetch(number) == 1);
+  __atomic_store_n(flag, 1, __ATOMIC_RELEASE);
+  OK(hipStreamDestroy(stream));
+}
+
+static void calls_that_wait() {
+  int *numbers, *pinned;
+  OK(hipMalloc(&numbers, 8)), OK(hipHostMalloc(&pinned, 8));
+  hold_briefly(NULL);
+  OK(hipMemset(numbers + 1, 0, 4));
+  CHECK(__atomic_load_n(flag, __ATOMIC_ACQUIRE));
+  hold_briefly(NULL);
+  OK(hipMemcpyAsync(pinned, pinned + 1, 4, hipMemcpyHostToHost, NULL));
+  CHECK(__atomic_load_n(flag, __ATOMIC_ACQUIRE));
+  OK(hipDeviceSynchronize());
+}
+
+static void destroyed_twice() {
+  hipEvent_t event;
+  OK(hipEventCreate(&event)), OK(hipEventDestroy(event));
+  TRY(hipEventDestroy(event));
+  hipGraph_t graph;
+  hipGraphExec_t executable;
+  OK(hipGraphCreate(&graph, 0)), OK(hipGraphInstantiate(&executable, graph, NULL, NULL, 0));
+  OK(hipGraphDestroy(graph)), OK(hipGraphExecDestroy(executable));
+  TRY(hipGraphDestroy(graph));
+  TRY(hipGraphLaunch(executable, NULL));
+}
+
 int main() {
   OK(hipHostMalloc(&flag, 4));
-  // This comes first, while HIP still has a hardware queue for each stream.
+  // These come first, while HIP still has a hardware queue for each stream.
+  stream_after_a_destroyed_one();
   freed_beside_a_long_kernel();
+  calls_that_wait();
+  destroyed_twice();
   managed_variables();
   copies_of_another_device();
   stream_of_an_ended_thread();

@@ -65,6 +65,16 @@ int main() {
   OK(hipPointerGetAttribute(&found, HIP_POINTER_ATTRIBUTE_DEVICE_POINTER, device + 5));
   CHECK(found == device + 5);
   TRY(hipPointerGetAttribute(&found, HIP_POINTER_ATTRIBUTE_DEVICE_POINTER, pageable));
+  // This also shows how many bytes each answer takes.
+  void *shared;
+  OK(hipMallocManaged(&shared, 64));
+  for (void *pointer : (void *[]){device, pinned, shared})
+    for (auto attribute : (hipPointer_attribute[]){HIP_POINTER_ATTRIBUTE_MEMORY_TYPE, HIP_POINTER_ATTRIBUTE_IS_MANAGED,
+                                                   HIP_POINTER_ATTRIBUTE_DEVICE_ORDINAL, HIP_POINTER_ATTRIBUTE_RANGE_SIZE}) {
+      long answer = -1;
+      OK(hipPointerGetAttribute(&answer, attribute, pointer));
+      printf("attribute %d = %lx\n", attribute, answer);
+    }
 
   // A kernel on another device reaches pinned and managed memory.
   OK(hipMemset(pinned, 0, 4));
@@ -103,6 +113,7 @@ int main() {
   TRY(hipFree(NULL));
   TRY(hipFree(pageable));
   TRY(hipHostFree(pinned));
+  TRY(hipHostFree(new_number()));
   TRY(hipFree(managed));
   TRY(hipFree(device));
   TRY(hipFree(device));

@@ -3,8 +3,7 @@
 //! The order of the calls is always a valid order of the graph, so a graph is just that list. The
 //! dependences are followed only to see that every stream that joined has been waited for.
 
-use std::collections::BTreeSet;
-use std::ffi::c_int;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -13,7 +12,7 @@ use std::thread::{self, ThreadId};
 use parking_lot::Mutex;
 
 use crate::graph::Graph;
-use crate::memory::Memory;
+use crate::memory::{self, Kind, Memory};
 use crate::status::{Result, Status, require};
 use crate::stream::HipStream;
 use crate::work::Work;
@@ -32,14 +31,31 @@ struct Capture {
 
 #[derive(Default)]
 struct State {
-    nodes: Graph,
+    graph: Graph,
     /// The nodes that no other depends on.
     leaves: BTreeSet<usize>,
     /// The stream that began it comes first. Empty once it has ended.
     members: Vec<&'static HipStream>,
     is_spoilt: bool,
-    /// Memory that its nodes have allocated and freed, which later ones may have.
-    freed: Vec<Memory>,
+    /// The nodes whose allocations have not been freed, by the memory's address.
+    allocated: HashMap<u64, usize>,
+    /// Memory that its nodes have allocated and freed, which later ones may have, by device and size.
+    freed: BTreeMap<(usize, usize, u64), Memory>,
+}
+
+impl State {
+    /// Memory from outside the capture stays allocated until the graph is launched.
+    fn free(&mut self, memory: &Memory) -> Result {
+        let address = memory.address();
+        let node = self.allocated.remove(&address);
+        if let Some(Work::Allocate(reservation)) = node.map(|node| &*self.graph.nodes()[node]) {
+            reservation.give_up();
+            memory::withdraw(address, Kind::is_allocated)?;
+            let key = (memory.device().index(), memory.len(), address);
+            self.freed.insert(key, memory.clone());
+        }
+        Ok(())
+    }
 }
 
 /// A place in a capture, of a stream or of an event that was recorded there.
@@ -97,27 +113,26 @@ impl Membership {
         let Position { capture, after } = position.as_mut().ok_or(Status::ILLEGAL_STATE)?;
         let mut state = capture.state.lock();
         require(!state.is_spoilt, Status::CAPTURE_INVALIDATED)?;
-        if let Work::Free(memory) = &work {
-            let allocates = |node: &Arc<Work>| matches!(&**node, Work::Allocate(own) if own.address() == memory.address());
-            if state.nodes.iter().rev().any(allocates) {
-                state.freed.push(memory.clone());
-            }
+        let node = state.graph.nodes().len();
+        match &work {
+            Work::Allocate(own) => drop(state.allocated.insert(own.memory.address(), node)),
+            Work::Free(memory) => state.free(memory)?,
+            _ => {}
         }
-        let node = state.nodes.len();
         for earlier in std::mem::replace(after, [node].into()) {
             state.leaves.remove(&earlier);
         }
         state.leaves.insert(node);
-        state.nodes.push(Arc::new(work));
+        state.graph.push(work);
         Ok(())
     }
 
-    /// Memory of this size that earlier nodes are done with.
-    pub fn take_freed(&self, size: usize, device: c_int) -> Option<Memory> {
+    /// The smallest memory of at least this size that earlier nodes are done with.
+    pub fn take_freed(&self, size: usize, device: usize) -> Option<Memory> {
         let position = self.position()?;
         let freed = &mut position.capture.state.lock().freed;
-        let suits = |it: &Memory| it.len() == size && it.device().index() == device as usize;
-        Some(freed.swap_remove(freed.iter().position(suits)?))
+        let (&key, _) = freed.range((device, size, 0)..(device + 1, 0, 0)).next()?;
+        freed.remove(&key)
     }
 
     /// For a call that would have to wait for the stream.
@@ -176,7 +191,7 @@ pub fn end(stream: &HipStream) -> Result<Graph> {
     let state = finish(&capture);
     require(!state.is_spoilt, Status::CAPTURE_INVALIDATED)?;
     require(state.leaves.is_subset(&after), Status::CAPTURE_UNJOINED)?;
-    Ok(state.nodes)
+    Ok(state.graph)
 }
 
 /// Gives up the capture of a stream that is being destroyed. Another stream's goes on without it.

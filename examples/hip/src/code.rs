@@ -8,9 +8,9 @@ use hsa_runtime::{DevicePtr, Kernel, Module, Untyped};
 use parking_lot::{Mutex, RwLock};
 
 use crate::device::{self, Gpu};
-use crate::image;
 use crate::memory::{self, Kind, Memory};
 use crate::status::{self, Result, Status};
+use crate::{image, live};
 
 /// What a `hipFunction_t` points at.
 pub struct Function {
@@ -24,6 +24,12 @@ pub struct Function {
 impl Function {
     pub fn share(&self) -> Result<Arc<Self>> {
         self.this.upgrade().ok_or(Status::INVALID_HANDLE)
+    }
+}
+
+impl Drop for Function {
+    fn drop(&mut self) {
+        live::remove(self);
     }
 }
 
@@ -64,6 +70,7 @@ impl HipModule {
             this: this.clone(),
             kernel,
         });
+        live::insert(Arc::as_ptr(&function));
         functions.insert(name.into(), function.clone());
         Ok(function)
     }
@@ -198,6 +205,16 @@ pub fn function(stub: usize, gpu: &Gpu) -> Result<Arc<Function>> {
         .write()
         .push((gpu.number(), function.clone()));
     Ok(function)
+}
+
+/// For the calls that take a host stub or a `hipFunction_t`.
+pub fn stub_or_function(address: usize, gpu: &Gpu) -> Result<Arc<Function>> {
+    let pointer = address as *const Function;
+    if live::contains(pointer) {
+        // SAFETY: it is live, and a program does not unload a module that it is using.
+        return unsafe { &*pointer }.share();
+    }
+    function(address, gpu)
 }
 
 /// The device's variable that a host variable stands for.

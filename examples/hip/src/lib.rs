@@ -9,6 +9,7 @@ mod device;
 mod exports;
 mod graph;
 mod image;
+mod live;
 mod memory;
 mod properties;
 mod release;

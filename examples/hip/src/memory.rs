@@ -4,6 +4,8 @@
 //! Memory is freed by dropping it. Since its address has been handed out, `hsa-runtime` reuses it
 //! only after all work that was submitted before, unless `hipFreeAsync` has named the stream.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use hsa_runtime::{AddressMap, Device, SharedSlice};
 
 use crate::device::Gpu;
@@ -66,4 +68,44 @@ pub fn withdraw(address: u64, is_right: impl Fn(Kind) -> bool) -> Result<Memory>
 /// Frees all that the program has allocated for a device.
 pub fn reset(device: &Device) {
     ALLOCATIONS.retain(|_, memory, kind| !kind.is_allocated() || memory.device() != device);
+}
+
+/// Memory that was allocated in a capture. Its address is known from then on, so that later nodes can
+/// name it, but it is the program's to free only once the graph has been launched.
+pub struct Reservation {
+    pub memory: Memory,
+    /// Dropping it no longer ends the allocation.
+    is_released: AtomicBool,
+}
+
+impl Reservation {
+    pub fn new(memory: Memory) -> Self {
+        let is_released = AtomicBool::new(false);
+        Self {
+            memory,
+            is_released,
+        }
+    }
+
+    /// For each launch. The program may have freed the memory since the last.
+    pub fn hand_over(&self) -> Result {
+        self.is_released.store(true, Relaxed);
+        if find(self.memory.address()).is_none() {
+            publish(&self.memory, Kind::Device)?;
+        }
+        Ok(())
+    }
+
+    /// For memory that the graph frees itself, which a later node may then have.
+    pub fn give_up(&self) {
+        self.is_released.store(true, Relaxed);
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        if !*self.is_released.get_mut() {
+            ALLOCATIONS.remove(self.memory.address());
+        }
+    }
 }

@@ -234,6 +234,9 @@ impl HipStream {
     pub fn destroy(&self) -> Result {
         capture::leave(self);
         let outcome = self.synchronize();
+        // The null stream must not wait for the next owner's work, which may be non-blocking.
+        let _joining = self.order.joining.lock();
+        self.is_ahead.store(false, Release);
         self.is_alive.store(false, Release);
         outcome
     }

@@ -73,6 +73,10 @@ impl Transfer {
         Some(to.or(from).filter(|_| !is_between_two)? as c_int)
     }
 
+    pub fn stays_on_host(&self) -> bool {
+        self.to.on_device().or(self.from.on_device()).is_none()
+    }
+
     /// As in HIP, pageable memory has been read or written by the time that this returns.
     ///
     /// # Safety

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::AcqRel, Ordering::Acquire};
 use hsa_runtime::{Arguments, Device, Grid, Stream};
 
 use crate::code::Function;
-use crate::memory::Memory;
+use crate::memory::{Memory, Reservation};
 use crate::status::Result;
 use crate::stream::HipStream;
 use crate::transfer::Transfer;
@@ -18,7 +18,7 @@ pub enum Work {
     /// A function and its argument.
     Host(extern "C" fn(usize), usize),
     /// Memory that was allocated in a capture. Every replay uses the same.
-    Allocate(Memory),
+    Allocate(Reservation),
     /// Memory that was freed in a capture, and so lasts as long as the graph.
     Free(Memory),
 }
@@ -105,7 +105,8 @@ impl Work {
         let memory = match self {
             Self::Launch(launch) => return Some(launch.function.kernel.device()),
             Self::Copy(Transfer { to, from, .. }) => to.on_device().or(from.on_device()),
-            Self::Fill(memory, _) | Self::Allocate(memory) | Self::Free(memory) => Some(memory),
+            Self::Fill(memory, _) | Self::Free(memory) => Some(memory),
+            Self::Allocate(reservation) => Some(&reservation.memory),
             Self::Host(..) => None,
         };
         Some(memory.filter(|memory| !memory.is_on_host())?.device())

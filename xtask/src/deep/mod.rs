@@ -57,6 +57,11 @@ const STEPS: &[Step] = &[
         run: crate::test_amdhip64::scope::run,
     },
     Step {
+        name: "hip-triton",
+        about: "Launch kernels through Triton's driver on examples/hip and on HIP",
+        run: crate::test_amdhip64::triton::run,
+    },
+    Step {
         name: "instructions",
         about: "Check the interpreter on 120 random programs and all of rocSPARSE",
         run: instructions::run,

@@ -21,13 +21,25 @@ impl Setting {
         command
     }
 
+    pub fn with_variable(mut self, name: &'static str, value: impl Into<OsString>) -> Self {
+        self.0.push((name, value.into()));
+        self
+    }
+
     /// Turns more of the simulator's checks off.
-    pub fn allowing(mut self, checks: &str) -> Self {
+    pub fn allowing(self, checks: &str) -> Self {
         const NAME: &str = "HSA_RS_SIM_ALLOW";
         let old = self.0.iter().rfind(|it| it.0 == NAME);
         let mut allowed = OsString::from(format!("{checks},"));
         allowed.extend(old.map(|it| &*it.1));
-        self.0.push((NAME, allowed));
+        self.with_variable(NAME, allowed)
+    }
+
+    /// Adds a folder to the start of the search path for libraries.
+    pub fn with_libraries_first(mut self, folder: &Path) -> Self {
+        for (_, path) in self.0.iter_mut().filter(|it| it.0 == "LD_LIBRARY_PATH") {
+            *path = [folder.as_os_str(), path].join(":".as_ref());
+        }
         self
     }
 

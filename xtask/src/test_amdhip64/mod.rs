@@ -7,6 +7,7 @@ mod gtest;
 pub mod libraries;
 pub mod scope;
 pub mod suites;
+pub mod triton;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -48,6 +49,7 @@ pub fn run() -> Result<()> {
         eprintln!("{name}.hip: the same as on HIP 6 and 7");
     }
     for release in [&six, &seven] {
+        check_plugin(&compiler, release)?;
         let ours = release.libraries.our_folder.join("libamdhip64.so");
         let missing = &exports(&release.file)? - &exports(&ours)?;
         // A program starts only if every function that it imports exists.
@@ -89,6 +91,23 @@ fn exports(library: &Path) -> Result<BTreeSet<String>> {
     // The others are the names of versions.
     let functions = names.filter(|name| name.contains("hip") && !name.starts_with("hip_"));
     Ok(functions.collect())
+}
+
+fn check_plugin(compiler: &Compiler, release: &Release) -> Result<()> {
+    let (libraries, program) = (&release.libraries, compiler.build_plugin(&release.file)?);
+    compare(&program, &[], libraries)?;
+    for setting in [&libraries.ours, &libraries.embedded] {
+        for fault in ["0x1234000", "trap"] {
+            let [_, said] = output(
+                &program,
+                &[],
+                &setting.clone().with_variable("FAULT", fault),
+            )?;
+            ensure!(said.contains(fault), "{fault:?} is not in: {said}");
+        }
+    }
+    eprintln!("plugin.hip: a constructor can use a GPU during dlopen");
+    Ok(())
 }
 
 fn check_failures(compiler: &Compiler, release: &Release) -> Result<()> {
@@ -151,6 +170,19 @@ impl Compiler {
             build("--gpu-bundle-output", "bundle")?,
             build("--offload-compress", "compressed")?,
         ])
+    }
+
+    /// Builds `plugin.hip` as a library and as the program that opens it, which it returns.
+    fn build_plugin(&self, hip: &Path) -> Result<PathBuf> {
+        let object = |part| self.compile("plugin", &["-c", "-fPIC", "-D", part], part);
+        let (parts, main) = (
+            [object("LIBRARY")?, object("CONSTRUCTOR")?],
+            object("MAIN")?,
+        );
+        let [program, library] = ["plugin", "plugin.so"].map(|name| self.out.join(name));
+        (cmd!(self.sh, "c++ -shared {parts...} {hip} -o {library}").quiet()).run()?;
+        cmd!(self.sh, "c++ {main} -o {program}").quiet().run()?;
+        Ok(program)
     }
 
     fn link(&self, object: &Path, library: &Path) -> Result<PathBuf> {

@@ -7,7 +7,7 @@ use crate::status::{Result, Status, call, require};
 use crate::stream::Handle;
 use crate::transfer::{Place, Transfer};
 use crate::work::Work;
-use crate::{capture, code, device};
+use crate::{capture, code, device, memory};
 
 /// `hipMemcpyKind`.
 const TO_DEVICE: u32 = 1;
@@ -38,9 +38,11 @@ unsafe fn submit(work: Work, when: When, involves_host: bool) -> Result {
     } else if is_blocking {
         stream.capture.forbid()?;
     }
-    let elsewhere = match &work {
-        Work::Copy(transfer) if !stream.capture.is_active() => transfer.only_device(),
-        _ => None,
+    let (elsewhere, stays_on_host) = match &work {
+        Work::Copy(transfer) if !stream.capture.is_active() => {
+            (transfer.only_device(), transfer.stays_on_host())
+        }
+        _ => (None, false),
     };
     if let Some(number) = elsewhere.filter(|&number| number != stream.device()) {
         // HIP leaves a copy that concerns only another device to that one's null stream.
@@ -53,7 +55,8 @@ unsafe fn submit(work: Work, when: When, involves_host: bool) -> Result {
         // SAFETY: the caller's promise.
         unsafe { work.submit(stream)? };
     }
-    if is_blocking && involves_host {
+    // HIP waits for a copy between two places on the host, however it was asked for.
+    if is_blocking && involves_host || stays_on_host {
         stream.synchronize()?;
     }
     Ok(())
@@ -108,7 +111,9 @@ fn fill(address: u64, value: c_int, size: usize, when: When) -> Result {
     }
     let memory = Place::new(address, size, [size, 1])?.memory;
     let memory = memory.ok_or(Status::INVALID_VALUE)?;
-    let involves_host = memory.is_on_host();
+    // HIP also waits for a fill that starts inside its allocation (`ihipMemset`).
+    let is_inside = || memory::find(address).is_some_and(|(_, offset)| offset > 0);
+    let involves_host = memory.is_on_host() || matches!(when, When::Blocking(_)) && is_inside();
     // SAFETY: the memory is not pageable.
     unsafe { submit(Work::Fill(memory, value as u8), when, involves_host) }
 }

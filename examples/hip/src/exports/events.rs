@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use super::{Out, put};
 use crate::capture::{self, Position};
 use crate::device;
+use crate::live::Owned;
 use crate::status::{Result, Status, call, check_kernels, require};
 use crate::stream::{Handle, HipStream};
 
@@ -63,19 +64,19 @@ impl HipEvent {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn hipEventCreate(event: Out<Box<HipEvent>>) -> Status {
+extern "C" fn hipEventCreate(event: Out<Owned<HipEvent>>) -> Status {
     hipEventCreateWithFlags(event, 0)
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn hipEventCreateWithFlags(event: Out<Box<HipEvent>>, flags: u32) -> Status {
+extern "C" fn hipEventCreateWithFlags(event: Out<Owned<HipEvent>>, flags: u32) -> Status {
     call(|| {
         put(event, || {
             require(
                 flags & !(HINTS | DISABLE_TIMING | BETWEEN_PROCESSES) == 0,
                 Status::INVALID_VALUE,
             )?;
-            Ok(Box::new(HipEvent {
+            Ok(Owned::new(HipEvent {
                 device: device::current()?.number(),
                 is_timed: flags & DISABLE_TIMING == 0,
                 state: Mutex::new(State::New),
@@ -85,8 +86,8 @@ extern "C" fn hipEventCreateWithFlags(event: Out<Box<HipEvent>>, flags: u32) -> 
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn hipEventDestroy(event: Option<Box<HipEvent>>) -> Status {
-    call(|| require(event.is_some(), Status::INVALID_HANDLE))
+extern "C" fn hipEventDestroy(event: Owned<HipEvent>) -> Status {
+    call(|| event.destroy([Status::INVALID_HANDLE, Status::DESTROYED]))
 }
 
 #[unsafe(no_mangle)]

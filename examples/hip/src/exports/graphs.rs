@@ -8,12 +8,12 @@ use parking_lot::RwLock;
 use super::copies::transfer;
 use super::launches::{Dim3, Parameters, check, grid};
 use super::{Out, put};
-use crate::code::{self, Function};
 use crate::graph::{Graph, Instance};
+use crate::live::Owned;
 use crate::status::{Result, Status, call, require};
 use crate::stream::Handle;
 use crate::work::{Launch, Work};
-use crate::{capture, device};
+use crate::{capture, code, device};
 
 type Executable = RwLock<Instance>;
 
@@ -23,10 +23,10 @@ extern "C" fn hipStreamBeginCapture(stream: Handle, mode: u32) -> Status {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn hipStreamEndCapture(stream: Handle, graph: Out<Option<Box<Graph>>>) -> Status {
+extern "C" fn hipStreamEndCapture(stream: Handle, graph: Out<Owned<Graph>>) -> Status {
     call(|| {
-        let graph = graph.ok_or(Status::INVALID_VALUE)?.write(None);
-        *graph = Some(Box::new(capture::end(stream.get()?)?));
+        let graph = graph.ok_or(Status::INVALID_VALUE)?.write(Owned::NULL);
+        *graph = Owned::new(capture::end(stream.get()?)?);
         Ok(())
     })
 }
@@ -46,17 +46,17 @@ extern "C" fn hipStreamIsCapturing(stream: Handle, status: Out<u32>) -> Status {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn hipGraphCreate(graph: Out<Box<Graph>>, flags: u32) -> Status {
+extern "C" fn hipGraphCreate(graph: Out<Owned<Graph>>, flags: u32) -> Status {
     call(|| {
         put(graph, || {
-            require(flags == 0, Status::INVALID_VALUE).map(|()| Box::default())
+            require(flags == 0, Status::INVALID_VALUE).map(|()| Owned::new(Graph::default()))
         })
     })
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn hipGraphDestroy(graph: Option<Box<Graph>>) -> Status {
-    call(|| require(graph.is_some(), Status::INVALID_VALUE))
+extern "C" fn hipGraphDestroy(graph: Owned<Graph>) -> Status {
+    call(|| graph.destroy([Status::INVALID_VALUE, Status::ILLEGAL_STATE]))
 }
 
 /// With no array it only counts. An array that is too long is filled up with nulls.
@@ -74,14 +74,17 @@ unsafe extern "C" fn hipGraphGetNodes(
         unsafe {
             let room = if nodes.is_null() { 0 } else { *count };
             for index in 0..room {
-                nodes
-                    .add(index)
-                    .write(graph.get(index).map_or(std::ptr::null(), Arc::as_ptr));
+                nodes.add(index).write(
+                    graph
+                        .nodes()
+                        .get(index)
+                        .map_or(std::ptr::null(), Arc::as_ptr),
+                );
             }
             count.write(if nodes.is_null() {
-                graph.len()
+                graph.nodes().len()
             } else {
-                graph.len().min(room)
+                graph.nodes().len().min(room)
             });
         }
         Ok(())
@@ -95,7 +98,7 @@ extern "C" fn hipGraphNodeGetType(node: Option<&Work>, kind: Out<u32>) -> Status
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn hipGraphInstantiate(
-    executable: Out<Box<Executable>>,
+    executable: Out<Owned<Executable>>,
     graph: Option<&Graph>,
     _wrong_node: *mut c_void,
     _log: *mut c_char,
@@ -108,7 +111,7 @@ unsafe extern "C" fn hipGraphInstantiate(
 /// The flags are about freeing a graph's allocations between launches, where ours are reused.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn hipGraphInstantiateWithFlags(
-    executable: Out<Box<Executable>>,
+    executable: Out<Owned<Executable>>,
     graph: Option<&Graph>,
     _flags: u64,
 ) -> Status {
@@ -117,27 +120,27 @@ unsafe extern "C" fn hipGraphInstantiateWithFlags(
             let graph = graph.ok_or(Status::INVALID_VALUE)?;
             // SAFETY: the program keeps what the graph names for as long as it launches it.
             let instance = unsafe { Instance::new(graph, &device::current()?.device)? };
-            Ok(Box::new(RwLock::new(instance)))
+            Ok(Owned::new(RwLock::new(instance)))
         })
     })
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn hipGraphExecDestroy(executable: Option<Box<Executable>>) -> Status {
-    call(|| require(executable.is_some(), Status::INVALID_VALUE))
+extern "C" fn hipGraphExecDestroy(executable: Owned<Executable>) -> Status {
+    call(|| executable.destroy([Status::INVALID_VALUE; 2]))
 }
 
 /// Instantiating has already prepared all that a launch needs.
 #[unsafe(no_mangle)]
-extern "C" fn hipGraphUpload(executable: Option<&Executable>, stream: Handle) -> Status {
-    call(|| require(executable.is_some(), Status::INVALID_VALUE).and(stream.get().map(drop)))
+extern "C" fn hipGraphUpload(executable: Owned<Executable>, stream: Handle) -> Status {
+    call(|| require(executable.get().is_some(), Status::INVALID_VALUE).and(stream.get().map(drop)))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn hipGraphLaunch(executable: Option<&Executable>, stream: Handle) -> Status {
+extern "C" fn hipGraphLaunch(executable: Owned<Executable>, stream: Handle) -> Status {
     call(|| {
         let (instance, stream) = (
-            executable.ok_or(Status::INVALID_VALUE)?.read(),
+            executable.get().ok_or(Status::INVALID_VALUE)?.read(),
             stream.get()?,
         );
         stream.capture.forbid()?;
@@ -158,23 +161,18 @@ struct KernelNode {
 
 impl KernelNode {
     /// # Safety
-    /// What is not a kernel's stub is a module's function, and the arguments are for it.
+    /// The arguments are for the kernel.
     unsafe fn to_launch(&self) -> Result<Launch> {
         require(self.function != 0, Status::INVALID_VALUE)?;
-        let registered = code::function(self.function, device::current()?).ok();
+        let function = code::stub_or_function(self.function, device::current()?)?;
         let parameters = Parameters {
             pointers: self.pointers,
             extra: self.extra,
         };
         let (groups, group_size) = (self.groups.0, self.group_size.0);
+        check(&function, groups, group_size, Status::INVALID_CONFIGURATION)?;
         // SAFETY: the caller's promise.
-        unsafe {
-            let function = registered
-                .as_deref()
-                .unwrap_or_else(|| &*(self.function as *const Function));
-            check(function, groups, group_size, Status::INVALID_CONFIGURATION)?;
-            parameters.to_launch(function, grid(groups, group_size, self.lds as usize))
-        }
+        unsafe { parameters.to_launch(&function, grid(groups, group_size, self.lds as usize)) }
     }
 }
 
@@ -206,13 +204,11 @@ unsafe fn add(
     let graph = graph.ok_or(Status::INVALID_VALUE)?;
     // SAFETY: the caller's promise.
     let mut after = (0..count).map(|index| unsafe { *after.add(index) });
-    let is_known = |earlier| graph.iter().rev().any(|it| Arc::as_ptr(it) == earlier);
-    require(after.all(is_known), Status::INVALID_VALUE)?;
-    put(node, || {
-        let work = Arc::new(make()?);
-        graph.push(work.clone());
-        Ok(Arc::as_ptr(&work))
-    })
+    require(
+        after.all(|earlier| graph.has(earlier)),
+        Status::INVALID_VALUE,
+    )?;
+    put(node, || Ok(graph.push(make()?)))
 }
 
 #[unsafe(no_mangle)]

@@ -68,6 +68,8 @@ impl Parameters {
     /// # Safety
     /// They are the function's.
     pub unsafe fn to_launch(self, function: &Function, grid: Grid) -> Result<Launch> {
+        // Too much is refused now, or it would fail the whole graph.
+        function.kernel.with_lds(grid.lds())?;
         let mut arguments = vec![0; function.argument_bytes];
         // SAFETY: the caller's promise.
         unsafe {
@@ -180,10 +182,6 @@ unsafe extern "C" fn hipLaunchKernel(
             group_size.0,
             Status::INVALID_CONFIGURATION,
         )?;
-        if stream.capture.is_active() {
-            // Too much is refused now, or it would fail the whole graph.
-            function.kernel.with_lds(lds)?;
-        }
         let grid = grid(groups.0, group_size.0, lds);
         let extra = ptr::null();
         // SAFETY: the program answers for its kernel and its arguments.

@@ -5,7 +5,7 @@ use std::ffi::{c_int, c_void};
 use super::{Out, put};
 use crate::capture;
 use crate::device::{self, Gpu};
-use crate::memory::{self, Kind, Memory};
+use crate::memory::{self, Kind, Memory, Reservation};
 use crate::status::{Result, Status, call, require};
 use crate::stream::Handle;
 use crate::work::Work;
@@ -61,12 +61,12 @@ extern "C" fn hipMallocManaged(address: Out<u64>, size: usize, flags: u32) -> St
 }
 
 /// Waits for the devices that can reach the memory, since programs count on HIP's doing so.
-fn free(address: u64, is_right: impl Fn(Kind) -> bool) -> Result {
+fn free(address: u64) -> Result {
     capture::forbid_allocation()?;
     if address == 0 {
         return Ok(());
     }
-    let memory = memory::withdraw(address, is_right)?;
+    let memory = memory::withdraw(address, Kind::is_allocated)?;
     if memory.is_on_host() {
         device::synchronize_all()
     } else {
@@ -76,17 +76,17 @@ fn free(address: u64, is_right: impl Fn(Kind) -> bool) -> Result {
 
 #[unsafe(no_mangle)]
 extern "C" fn hipFree(address: u64) -> Status {
-    call(|| free(address, Kind::is_allocated))
+    call(|| free(address))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn hipHostFree(address: u64) -> Status {
-    call(|| free(address, |kind| kind.is_allocated() && kind != Kind::Device))
+    hipFree(address)
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn hipFreeHost(address: u64) -> Status {
-    hipHostFree(address)
+    hipFree(address)
 }
 
 #[unsafe(no_mangle)]
@@ -100,9 +100,10 @@ extern "C" fn hipMallocAsync(address: Out<u64>, size: usize, stream: Handle) -> 
             let allocate = || device::get(stream.device())?.allocate(size);
             let memory = stream
                 .capture
-                .take_freed(size, stream.device())
+                .take_freed(size, stream.device() as usize)
                 .map_or_else(allocate, Ok)?;
-            stream.capture.add(Work::Allocate(memory.clone()))?;
+            let reservation = Reservation::new(memory.clone());
+            stream.capture.add(Work::Allocate(reservation))?;
             Ok(memory)
         })
     })
@@ -112,10 +113,16 @@ extern "C" fn hipMallocAsync(address: Out<u64>, size: usize, stream: Handle) -> 
 extern "C" fn hipFreeAsync(address: u64, stream: Handle) -> Status {
     call(|| {
         let stream = stream.get()?;
-        let memory = memory::withdraw(address, Kind::is_allocated)?;
         if stream.capture.is_active() {
+            let can_free = |(memory, kind): &(Memory, Kind)| {
+                memory.address() == address && kind.is_allocated()
+            };
+            let (memory, _) = memory::describe(address)
+                .filter(can_free)
+                .ok_or(Status::INVALID_VALUE)?;
             return stream.capture.add(Work::Free(memory));
         }
+        let memory = memory::withdraw(address, Kind::is_allocated)?;
         // SAFETY: HIP has the program order every use of the memory before this call.
         stream.submit(|stream| unsafe { stream.revoke_ptr(&memory) })
     })
@@ -221,14 +228,16 @@ unsafe extern "C" fn hipPointerGetAttribute(
         let (memory, kind) = memory.ok_or(Status::INVALID_VALUE)?;
         let all = PointerAttributes::of(address, &memory, kind);
         let bytes: &[u8] = match attribute {
+            // Here managed memory counts as the host's. The sizes too are those that HIP writes.
+            2 if memory.is_on_host() => &1_u32.to_ne_bytes(),
             2 => &all.kind.to_ne_bytes(),
             3 => &all.on_device.to_ne_bytes(),
             4 if all.on_host == 0 => return Err(Status::INVALID_VALUE),
             4 => &all.on_host.to_ne_bytes(),
-            8 => &all.is_managed.to_ne_bytes(),
+            8 => &[all.is_managed as u8],
             9 => &all.device.to_ne_bytes(),
             11 => &memory.address().to_ne_bytes(),
-            12 => &memory.len().to_ne_bytes(),
+            12 => &(memory.len() as u32).to_ne_bytes(),
             _ => {
                 return Err(super::refused::refuse(format_args!(
                     "hipPointerGetAttribute({attribute})"

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::{Out, put, text};
 use crate::code::{self, FatBinary, Function, HipModule};
+use crate::live::Owned;
 use crate::memory::{self, Kind};
 use crate::status::{Result, Status, call, report, require};
 use crate::{device, image, release};
@@ -91,7 +92,7 @@ unsafe extern "C" fn __hipRegisterManagedVar(
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn hipModuleLoad(module: Out<Box<HipModule>>, path: *const c_char) -> Status {
+unsafe extern "C" fn hipModuleLoad(module: Out<Owned<HipModule>>, path: *const c_char) -> Status {
     call(|| {
         put(module, || {
             require(!path.is_null(), Status::INVALID_VALUE)?;
@@ -99,18 +100,18 @@ unsafe extern "C" fn hipModuleLoad(module: Out<Box<HipModule>>, path: *const c_c
             let path = OsStr::from_bytes(unsafe { CStr::from_ptr(path) }.to_bytes());
             let file = std::fs::read(path).map_err(|_| Status::FILE_NOT_FOUND)?;
             // SAFETY: the program answers for its code.
-            unsafe { HipModule::load(device::current()?, &file) }.map(Box::new)
+            unsafe { HipModule::load(device::current()?, &file) }.map(Owned::new)
         })
     })
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn hipModuleLoadData(module: Out<Box<HipModule>>, start: *const u8) -> Status {
+unsafe extern "C" fn hipModuleLoadData(module: Out<Owned<HipModule>>, start: *const u8) -> Status {
     call(|| {
         put(module, || {
             require(!start.is_null(), Status::INVALID_VALUE)?;
             // SAFETY: the program gave an image, and answers for its code.
-            unsafe { HipModule::load(device::current()?, image::bytes_at(start)?) }.map(Box::new)
+            unsafe { HipModule::load(device::current()?, image::bytes_at(start)?) }.map(Owned::new)
         })
     })
 }
@@ -118,7 +119,7 @@ unsafe extern "C" fn hipModuleLoadData(module: Out<Box<HipModule>>, start: *cons
 /// The options are for a just-in-time compiler, and AMD's library ignores them too.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn hipModuleLoadDataEx(
-    module: Out<Box<HipModule>>,
+    module: Out<Owned<HipModule>>,
     start: *const u8,
     _count: u32,
     _options: *const c_void,
@@ -130,8 +131,8 @@ unsafe extern "C" fn hipModuleLoadDataEx(
 
 /// Launches that are in flight keep the code loaded.
 #[unsafe(no_mangle)]
-extern "C" fn hipModuleUnload(module: Option<Box<HipModule>>) -> Status {
-    call(|| require(module.is_some(), Status::INVALID_HANDLE))
+extern "C" fn hipModuleUnload(module: Owned<HipModule>) -> Status {
+    call(|| module.destroy([Status::INVALID_HANDLE, Status::NOT_FOUND]))
 }
 
 #[unsafe(no_mangle)]
@@ -203,9 +204,9 @@ extern "C" fn hipFuncGetAttribute(
 
 /// An AMD GPU needs no leave to use all of its LDS, so this only checks the value.
 #[unsafe(no_mangle)]
-extern "C" fn hipFuncSetAttribute(stub: usize, which: u32, value: c_int) -> Status {
+extern "C" fn hipFuncSetAttribute(kernel: usize, which: u32, value: c_int) -> Status {
     call(|| {
-        let function = code::function(stub, device::current()?)?;
+        let function = code::stub_or_function(kernel, device::current()?)?;
         let allowed = match which {
             MAX_DYNAMIC_LDS if release::is_6() => 0..=c_int::MAX,
             MAX_DYNAMIC_LDS => 0..=attribute(&function, which)?,

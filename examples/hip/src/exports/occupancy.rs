@@ -50,14 +50,13 @@ extern "C" fn hipOccupancyMaxPotentialBlockSize(
 ) -> Status {
     call(|| {
         let (groups, group_size) = groups.zip(group_size).ok_or(Status::INVALID_VALUE)?;
-        let gpu = device::current()?;
-        let function = code::function(stub, gpu)?;
+        let function = code::function(stub, device::current()?)?;
         let limit = u32::try_from(limit).ok().filter(|&limit| limit > 0);
         let limit =
             (limit.unwrap_or(MOST_ITEMS)).next_multiple_of(function.kernel.metadata().wave_size());
         let size = *group_size.write(function.kernel.best_group_size()?.min(limit) as c_int);
-        let units = gpu.device.agent().compute_units()? as c_int;
-        groups.write(groups_per_unit(&function, size, lds)? * units);
+        let kernel = function.kernel.with_lds(lds);
+        groups.write(kernel.map_or(Ok(0), |it| it.resident_groups(size as u32))? as c_int);
         Ok(())
     })
 }
