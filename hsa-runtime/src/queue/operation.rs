@@ -90,6 +90,8 @@ pub(crate) struct Launch {
     pub(crate) arguments: Vec<u8>,
     pub(crate) binder: Option<Arc<dyn Binder>>,
     pub(crate) cooperation: Option<Cooperation>,
+    /// Its packet must have a signal, since an event may rely on the one that it had on a failed queue.
+    pub(crate) needs_signal: bool,
     /// What a sanitizer is told of it.
     pub(crate) uses: Option<Arc<LaunchUses>>,
 }
@@ -119,6 +121,7 @@ impl Launch {
             arguments,
             binder,
             cooperation: None,
+            needs_signal: false,
             uses: None,
         }
     }

@@ -100,3 +100,39 @@ fn memory_that_healthy_work_has_yet_to_write_gets_no_new_owner() {
         assert!(fresh.read().unwrap().iter().all(|&element| element == 0));
     });
 }
+
+#[test]
+fn an_event_on_work_that_starts_again_depends_on_no_later_work() {
+    isolated(&[], || {
+        let rig = Rig::new(0);
+        for ends_in_a_trap in [false, true] {
+            let (failing, healthy) = (rig.stream(), rig.stream());
+            let [mut a, mut b, mut c] = [(); 3].map(|()| failing.zeros(1).unwrap());
+            rig.gpu.synchronize().unwrap();
+
+            let gate = rig.gate(&failing);
+            rig.trap(&failing, &mut a);
+            rig.mix(&failing, &b, &mut a, 0).unwrap();
+            // These wait for the failed work, which only reads `b`, so they move to a new queue. After
+            // a few events, the signal is on the kernel's own packet.
+            let events = [(); 4].map(|()| {
+                rig.step(&healthy, &mut b, 1).unwrap();
+                healthy.record().unwrap()
+            });
+            if ends_in_a_trap {
+                rig.trap(&healthy, &mut c);
+            }
+            let later = (!ends_in_a_trap).then(|| rig.gate(&healthy));
+            drop(gate);
+            thread::sleep(PAUSE);
+            for event in events {
+                event.synchronize_timeout(PATIENCE).unwrap();
+            }
+            drop(later);
+            let expected = (0..4).fold(0, |x, _| stepped(x, 1));
+            assert_eq!(rig.stream().download(&b).unwrap(), [expected]);
+            assert_recovers(&failing, &mut a);
+            assert_eq!(healthy.synchronize().is_err(), ends_in_a_trap);
+        }
+    });
+}

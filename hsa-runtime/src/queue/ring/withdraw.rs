@@ -71,7 +71,13 @@ impl Ring {
                 .push((checkpoint.fence, checkpoint.is_awaited));
             let value = checkpoint.value;
             match operations[..restored].binary_search_by_key(&value, |(value, _)| *value) {
-                Ok(index) => operations[index].1.observer = checkpoint.observer,
+                Ok(index) => {
+                    let operation = &mut operations[index].1;
+                    operation.observer = checkpoint.observer;
+                    if let Work::Launch(launch) = &mut operation.work {
+                        launch.needs_signal = true;
+                    }
+                }
                 Err(0) => observers.extend(checkpoint.observer),
                 // An event still has to end before the work that was submitted after it.
                 Err(_) => operations.push((value, self.internal(Work::Checkpoint))),

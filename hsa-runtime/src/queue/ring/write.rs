@@ -207,6 +207,7 @@ impl Ring {
         match &operation.work {
             Work::Checkpoint | Work::Release => self.fences.take(pool.agent()).map(Some),
             _ if operation.observer.is_some() => self.fences.take(pool.agent()).map(Some),
+            Work::Launch(launch) if launch.needs_signal => self.fences.take(pool.agent()).map(Some),
             Work::Launch(launch) if self.wants_signal(launch.kernel.footprint) => {
                 Ok(self.fences.take(pool.agent()).ok())
             }
