@@ -209,12 +209,12 @@ impl Maps {
                 return item.require_optional();
             };
             mapping.count(item.kind, step, -1);
-            unused.extend(mapping.is_unused().then_some(mapping.begin));
-            wanted.extend(
-                item.kind
-                    .contains(MapType::FROM)
-                    .then_some((mapping.begin, *item)),
-            );
+            if mapping.is_unused() {
+                unused.push(mapping.begin);
+            }
+            if item.kind.contains(MapType::FROM) {
+                wanted.push((mapping.begin, *item));
+            }
             Ok(())
         };
         for clause in clauses.iter().rev().filter(|clause| clause.is_mapped()) {
@@ -342,11 +342,20 @@ impl Maps {
     }
 
     /// An item of no size is a pointer, which also matches between a mapping and its base.
+    #[inline(always)]
     fn find(&mut self, begin: usize, size: usize) -> Option<&mut Mapping> {
         // Most point at the start of one, and looking up a key costs far less than a range.
-        if size == 0 && self.table.contains_key(&begin) {
-            return self.table.get_mut(&begin);
+        if size == 0
+            && let Some(mapping) = self.table.get_mut(&begin)
+        {
+            // SAFETY: nothing else borrows `self` on this path. The borrow checker would extend a
+            // borrow that is returned to the other path too.
+            return Some(unsafe { &mut *std::ptr::from_mut(mapping) });
         }
+        self.search(begin, size)
+    }
+
+    fn search(&mut self, begin: usize, size: usize) -> Option<&mut Mapping> {
         let end = begin.saturating_add(size.max(1));
         if size == 0 && self.overlapping(begin, end).is_none() {
             let (_, next) = self.table.range_mut(begin..).next()?;

@@ -1,6 +1,6 @@
 //! The hidden arguments, which ROCr leaves to whoever writes the packet.
 
-use hsa_object::{HiddenKind, Kernel};
+use hsa_object::{HiddenArg, HiddenKind, Kernel};
 
 use super::Grid;
 
@@ -10,11 +10,7 @@ const REMAINDER: usize = 18;
 const GEOMETRY_END: usize = 24;
 const GRID_DIMS: usize = 24;
 const DYNAMIC_LDS: usize = 28;
-const PRINTF: usize = 32;
-const HOSTCALL: usize = 40;
-const HEAP: usize = 48;
-const QUEUE: usize = 56;
-const TABLE_SIZE: usize = 64;
+const TABLE_SIZE: usize = 32;
 /// How far version 5 puts the number of axes from the block counts.
 const V5_GRID_DIMS: usize = 64;
 const V5_DYNAMIC_LDS: usize = 120;
@@ -33,8 +29,10 @@ pub(super) struct QueueAddresses {
 /// Where a kernel wants which values.
 pub(super) struct HiddenLayout {
     form: Form,
-    /// All the values, as copies out of one table.
+    /// The values that depend on the grid, as copies out of one table.
     runs: Box<[Run]>,
+    /// The offsets of the [`QueueAddresses`], in their order.
+    addresses: [Option<u32>; 4],
     /// The offset of the address of a cooperative grid's state.
     grid_state: Option<usize>,
 }
@@ -44,7 +42,7 @@ pub(super) struct HiddenLayout {
 enum Form {
     /// There is nothing there.
     Absent,
-    /// As in code object version 5, from this offset, with nothing wanted after [`V5_SIZE`].
+    /// As in code object version 5, from this offset, with only the queue's address after [`V5_SIZE`].
     V5(u32),
     /// Zeros from this offset on, and then the runs.
     Other(u32),
@@ -74,15 +72,11 @@ impl HiddenLayout {
                 HiddenKind::RemainderZ => (REMAINDER + 4, 2),
                 HiddenKind::GridDims => (GRID_DIMS, 2),
                 HiddenKind::DynamicLdsSize => (DYNAMIC_LDS, 4),
-                HiddenKind::PrintfBuffer => (PRINTF, 8),
-                HiddenKind::HostcallBuffer => (HOSTCALL, 8),
-                HiddenKind::Heap => (HEAP, 8),
-                HiddenKind::QueuePtr => (QUEUE, 8),
                 // Only processors without aperture registers, gfx8 and older, ask for the bases.
                 kind @ (HiddenKind::PrivateBase | HiddenKind::SharedBase | HiddenKind::Unknown) => {
                     return Err(kind);
                 }
-                // Offsets, and the state of device-side launches, are zero.
+                // Offsets, and the state of device-side launches, are zero. Addresses come later.
                 _ => continue,
             };
             let (to, len) = (
@@ -94,23 +88,32 @@ impl HiddenLayout {
                 _ => runs.push(Run { from, to, len }),
             }
         }
-        let mut arguments = kernel.hidden_args().iter();
-        let grid_state =
-            arguments.find(|it| it.kind() == HiddenKind::MultigridSync && it.size() == 8);
+        let offset_of = |kind| {
+            let mut arguments = kernel.hidden_args().iter();
+            let pointer = arguments.find(|it| it.kind() == kind && it.size() == 8);
+            pointer.map(|it| it.offset())
+        };
+        let addresses = [
+            HiddenKind::PrintfBuffer,
+            HiddenKind::HostcallBuffer,
+            HiddenKind::Heap,
+            HiddenKind::QueuePtr,
+        ];
         Ok(Self {
             form: Form::of(kernel, &runs),
             runs: runs.into(),
-            grid_state: grid_state.map(|argument| argument.offset() as usize),
+            addresses: addresses.map(offset_of),
+            grid_state: offset_of(HiddenKind::MultigridSync).map(|offset| offset as usize),
         })
     }
 
     /// Whether the values differ between hardware queues.
     pub(super) fn depends_on_queue(&self) -> bool {
-        self.runs.iter().any(|run| run.from + run.len > PRINTF)
+        self.addresses.iter().any(Option::is_some)
     }
 
-    /// Fills the block after its explicit arguments, with zeros for the addresses. The grid has passed
-    /// its checks, so its numbers fit.
+    /// Fills the block after its explicit arguments, but for the addresses. The grid has passed its
+    /// checks, so its numbers fit.
     ///
     /// # Safety
     ///
@@ -138,17 +141,19 @@ impl HiddenLayout {
         let mut table = [0; TABLE_SIZE];
         write_geometry(&mut table, grid, GRID_DIMS);
         put(&mut table, DYNAMIC_LDS, lds.to_le_bytes());
-        self.copy_runs(block, &table, 0);
+        for &Run { from, to, len } in &self.runs {
+            block[to..to + len].copy_from_slice(&table[from..from + len]);
+        }
     }
 
     /// Adds the addresses to a block that has the rest.
     pub(super) fn write_addresses(&self, block: &mut [u8], queue: QueueAddresses) {
-        let mut table = [0; TABLE_SIZE];
-        put(&mut table, PRINTF, queue.printf.to_le_bytes());
-        put(&mut table, HOSTCALL, queue.hostcall.to_le_bytes());
-        put(&mut table, HEAP, queue.heap.to_le_bytes());
-        put(&mut table, QUEUE, queue.queue.to_le_bytes());
-        self.copy_runs(block, &table, PRINTF);
+        let addresses = [queue.printf, queue.hostcall, queue.heap, queue.queue];
+        for (offset, address) in self.addresses.into_iter().zip(addresses) {
+            if let Some(offset) = offset {
+                put(block, offset as usize, address.to_le_bytes());
+            }
+        }
     }
 
     /// Tells a cooperative grid where its state lies.
@@ -157,22 +162,14 @@ impl HiddenLayout {
             put(block, offset, address.to_le_bytes());
         }
     }
-
-    /// Copies what the kernel wants of the table, from the byte `first` on.
-    fn copy_runs(&self, block: &mut [u8], table: &[u8; TABLE_SIZE], first: usize) {
-        for &Run { from, to, len } in &self.runs {
-            let skip = first.saturating_sub(from).min(len);
-            block[to + skip..to + len].copy_from_slice(&table[from + skip..from + len]);
-        }
-    }
 }
 
 impl Form {
     fn of(kernel: &Kernel, runs: &[Run]) -> Self {
         let explicit = kernel.args().iter().map(|it| it.offset() + it.size());
         let explicit_end = explicit.max().unwrap_or(0);
-        let mut hidden = kernel.hidden_args().iter();
-        if hidden.len() == 0 && kernel.kernarg_size() <= explicit_end.next_multiple_of(8) {
+        let hidden = kernel.hidden_args();
+        if hidden.is_empty() && kernel.kernarg_size() <= explicit_end.next_multiple_of(8) {
             return Self::Absent;
         }
         let start = runs.first().map_or(0, |run| run.to);
@@ -187,6 +184,8 @@ impl Form {
             run(DYNAMIC_LDS, V5_DYNAMIC_LDS, 4),
         ];
         let span = start as u32..(start + V5_SIZE) as u32;
+        let is_queue = |it: &&HiddenArg| it.kind() == HiddenKind::QueuePtr && it.size() == 8;
+        let mut hidden = hidden.iter().filter(|it| !is_queue(it));
         let is_v5 = (runs == v5 || runs == &v5[..2])
             && (explicit_end <= span.start && span.end <= kernel.kernarg_size())
             && hidden.all(|it| span.start <= it.offset() && it.offset() + it.size() <= span.end);

@@ -11,8 +11,9 @@ use super::signature::{self, Slot};
 use super::visit::{Sink, Visit};
 use super::{Grid, Image};
 use crate::device::Device;
+use crate::order::Footprint;
 use crate::queue::{Binder, GRID_STATE_SIZE, KERNARG_ALIGN, MAX_KERNARG_SIZE, Owner};
-use crate::services::{Binding, QueueKey};
+use crate::services::{Binding, Needs, QueueKey};
 
 /// The most scratch that one wave can have.
 const MAX_WAVE_SCRATCH: usize = 8_387_584;
@@ -32,9 +33,11 @@ pub(crate) struct Entry {
     pub(crate) object: u64,
     /// The size and alignment of the argument block.
     pub(crate) kernarg: (usize, usize),
-    pub(crate) needs_services: bool,
+    pub(crate) services: Needs,
     /// Its argument block has to be completed for one hardware queue.
     pub(crate) needs_binding: bool,
+    /// It needs binding, but nothing that the short way lacks.
+    pub(crate) binds_the_short_way: bool,
     /// It is known to wait for its whole grid.
     pub(crate) syncs_grid: bool,
     short_way: ShortWay,
@@ -127,12 +130,14 @@ impl Plan {
         let config = &device.context().config;
         let (stack, queues) = (config.stack_size, config.queues as u64);
         device.queues().name_kernel(object, name.clone());
-        let needs_services = image.attachment.needs(metadata);
+        let services = image.attachment.needs(metadata);
+        let needs_binding = !services.is_empty() || hidden.depends_on_queue();
         let mut entry = Entry {
             short_way: ShortWay::default(),
-            needs_services,
+            services,
             syncs_grid: image.syncs_grid(metadata),
-            needs_binding: needs_services || hidden.depends_on_queue(),
+            needs_binding,
+            binds_the_short_way: needs_binding && align == KERNARG_ALIGN && !services.has_output(),
             kernarg: (size.max(KERNARG_ALIGN), align),
             slots: slots.into(),
             max_group_size: agent
@@ -352,8 +357,8 @@ fn pack([x, y, z]: [u64; 3]) -> u64 {
 impl Binder for Entry {
     fn bind(&self, arguments: &mut [u8], queue: QueueKey, address: u64) -> Result<Option<Binding>> {
         let services = &self.device.queues().services;
-        let bind = || services.bind(&self.image.attachment, &self.metadata, queue);
-        let binding = self.needs_services.then(bind).transpose()?;
+        let bind = || services.bind(&self.image.attachment, &self.metadata, self.services, queue);
+        let binding = (!self.services.is_empty()).then(bind).transpose()?;
         let addresses = QueueAddresses {
             printf: binding.as_ref().map_or(0, |it| it.printf),
             hostcall: binding.as_ref().map_or(0, |it| it.hostcall),
@@ -375,6 +380,15 @@ impl Binder for Entry {
 const SEE_INSPECT: &str = "`hsa inspect` lists each kernel's arguments and limits";
 
 impl Entry {
+    /// The fences that it needs whatever its arguments are.
+    pub(crate) fn footprint(&self) -> Footprint {
+        if self.services.is_empty() {
+            return Footprint::empty();
+        }
+        // It talks to the host, and its output is looked for as soon as it has finished.
+        Footprint::UNTRACKED | Footprint::WRITES_HOST
+    }
+
     fn check_grid(&self, grid: &Grid) -> Result<()> {
         let ([x, y, z], [most_x, most_y, most_z]) = (grid.group_size, self.max_group_dims);
         let fits = |size: u64, most| size.wrapping_sub(1) < most;

@@ -177,7 +177,7 @@ pub(super) fn plan<P: Signature>(
     kernel: &hsa_object::Kernel,
 ) -> Result<Plan> {
     let plan = Plan::new(image.clone(), owner, kernel, P::SHAPES)?;
-    if plan.entry.needs_services {
+    if !plan.entry.services.is_empty() {
         let device = image.device();
         let write = |address, bytes: &[u8]| {
             let lease = device_memory(device, address, bytes.len(), true);

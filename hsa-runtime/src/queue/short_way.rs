@@ -7,8 +7,9 @@ use std::sync::Arc;
 
 use hsa::Dispatch;
 
+use super::context::Context;
 use super::in_flight::Owner;
-use super::operation::{Batch, Kernel};
+use super::operation::{Batch, Binder, Kernel};
 use super::pool::QueuePool;
 use super::ring::{Awaited, EventWait, FewAwaited};
 use super::timeline::{Hardware, SyncPoint};
@@ -56,6 +57,45 @@ impl SyncPoint {
             return None;
         };
         *held_until = value;
+        Some(self.timeline.point(value))
+    }
+
+    /// The same for a kernel whose arguments `binder` completes. Its binding must have no output.
+    ///
+    /// # Safety
+    ///
+    /// As for [`QueuePool::start`].
+    pub(crate) unsafe fn append_bound(
+        self,
+        stream: StreamId,
+        kernel: Kernel,
+        (owner, binder): (&Owner, &impl Binder),
+        context: &Context,
+        encode: impl FnOnce(&mut [u8]) -> Option<Dispatch>,
+    ) -> Option<Self> {
+        let state = &mut *self.timeline.lock();
+        let Hardware::Open(ring) = &mut state.hardware else {
+            return None;
+        };
+        // Behind a barrier it may have to start again on another queue, and its backup has no binder.
+        if !ring.suits(stream, self.value) || ring.has_waits() || state.in_flight.has_many_owners()
+        {
+            return None;
+        }
+        let (key, address, mut binding) = (ring.key, ring.address(), None);
+        let encode = |block: &mut [u8]| {
+            let packet = encode(block)?;
+            binding = binder.bind(block, key, address).ok()?;
+            Some(packet)
+        };
+        // SAFETY: the caller makes the same promise, and the owner and the binding are held below.
+        let value = unsafe { ring.append(stream, self, kernel, context.epoch(), encode) }?;
+        *state.in_flight.hold(owner) = value;
+        if let Some(binding) = binding {
+            debug_assert!(!binding.has_output());
+            state.in_flight.bind(value, binding);
+            context.start_ticking();
+        }
         Some(self.timeline.point(value))
     }
 

@@ -53,23 +53,47 @@ impl Attachment {
             .clone()
     }
 
-    /// Whether `kernel` asks for any service. Every kernel of an object that holds libc's client does.
-    pub(crate) fn needs(&self, kernel: &Kernel) -> bool {
-        self.first_need(kernel).is_some()
-    }
-
-    pub(super) fn first_need(&self, kernel: &Kernel) -> Option<&'static str> {
-        [
-            (self.rpc_client.is_some(), "the RPC server of LLVM's libc"),
-            (declares(kernel, HiddenKind::PrintfBuffer), "a printf buffer"),
-            (declares(kernel, HiddenKind::HostcallBuffer), "a hostcall buffer (printf, assert, malloc or a call that the compiler cannot see into)"),
-            (declares(kernel, HiddenKind::Heap), "a device heap"),
-        ]
-        .into_iter()
-        .find_map(|(needed, what)| needed.then_some(what))
+    /// Every kernel of an object that holds libc's client needs its server.
+    pub(crate) fn needs(&self, kernel: &Kernel) -> Needs {
+        let declared = kernel.hidden_args().iter().map(|arg| match arg.kind() {
+            HiddenKind::PrintfBuffer => Needs::PRINTF_BUFFER,
+            HiddenKind::HostcallBuffer => Needs::HOSTCALL,
+            HiddenKind::Heap => Needs::HEAP,
+            _ => Needs::empty(),
+        });
+        declared
+            .chain(self.rpc_client.as_ref().map(|_| Needs::RPC))
+            .collect()
     }
 }
 
-pub(super) fn declares(kernel: &Kernel, kind: HiddenKind) -> bool {
-    kernel.hidden_args().iter().any(|arg| arg.kind() == kind)
+bitflags::bitflags! {
+    /// The services that a kernel asks for.
+    #[derive(Clone, Copy)]
+    pub(crate) struct Needs: u8 {
+        const RPC = 1;
+        const PRINTF_BUFFER = 2;
+        const HOSTCALL = 4;
+        const HEAP = 8;
+    }
+}
+
+impl Needs {
+    /// Whether a launch leaves something to be delivered after it has finished.
+    pub(crate) fn has_output(self) -> bool {
+        self.intersects(Self::RPC | Self::PRINTF_BUFFER)
+    }
+
+    /// Names the first.
+    pub(super) fn describe(self) -> &'static str {
+        if self.contains(Self::RPC) {
+            "the RPC server of LLVM's libc"
+        } else if self.contains(Self::PRINTF_BUFFER) {
+            "a printf buffer"
+        } else if self.contains(Self::HOSTCALL) {
+            "a hostcall buffer (printf, assert, malloc or a call that the compiler cannot see into)"
+        } else {
+            "a device heap"
+        }
+    }
 }

@@ -28,7 +28,7 @@ pub use output::{Channel, Output, reset_sink, set_sink};
 pub use printf_buffer::set_printf_buffer_size;
 pub use user::{Request, Service};
 
-pub(crate) use attachment::Attachment;
+pub(crate) use attachment::{Attachment, Needs};
 pub(crate) use exit::wait_at_exit_with;
 pub(crate) use server::{Binding, Services};
 

@@ -3,16 +3,15 @@
 use std::sync::Arc;
 
 use hsa::{Agent, Error, ErrorKind, Result};
-use hsa_object::{HiddenKind, Kernel};
+use hsa_object::Kernel;
 use once_cell::sync::OnceCell;
 
-use super::attachment::declares;
 use super::heap::{Heap, Reclaim};
 use super::hostcall::Hostcall;
 use super::output::{Console, InFlight};
 use super::printf_buffer::PrintfBuffers;
 use super::worker::{Attention, Fail, Worker};
-use super::{Attachment, Host, QueueKey, exit, rpc};
+use super::{Attachment, Host, Needs, QueueKey, exit, rpc};
 
 pub(crate) struct Services {
     agent: Agent,
@@ -69,10 +68,11 @@ impl Services {
         &self,
         attachment: &Attachment,
         kernel: &Kernel,
+        needs: Needs,
         queue: QueueKey,
     ) -> Result<Binding> {
         if !self.enabled {
-            let need = attachment.first_need(kernel).unwrap_or("a service");
+            let need = needs.describe();
             let operation = format!("launch {}", kernel.name());
             let reason = format!("it asks for {need}, and device services are turned off");
             return Err(Error::new(ErrorKind::Unsupported, operation, reason)
@@ -81,7 +81,7 @@ impl Services {
         }
         let started = self.started.get().ok_or_else(unprepared);
         started
-            .and_then(|started| started.bind(attachment, kernel, queue))
+            .and_then(|started| started.bind(attachment, kernel, needs, queue))
             .map_err(|error| self.about(kernel, error))
     }
 
@@ -148,10 +148,11 @@ impl Started {
             self.worker
                 .get_or_try_init(|| Worker::start(&self.host, fail))
         };
-        if declares(kernel, HiddenKind::HostcallBuffer) {
+        let needs = attachment.needs(kernel);
+        if needs.contains(Needs::HOSTCALL) {
             worker()?;
         }
-        if declares(kernel, HiddenKind::Heap) {
+        if needs.contains(Needs::HEAP) {
             self.host.heap.prepare(write)?;
         }
         if let Some(client) = attachment.rpc_client.clone().transpose()? {
@@ -166,7 +167,13 @@ impl Started {
         Ok(())
     }
 
-    fn bind(&self, attachment: &Attachment, kernel: &Kernel, queue: QueueKey) -> Result<Binding> {
+    fn bind(
+        &self,
+        attachment: &Attachment,
+        kernel: &Kernel,
+        needs: Needs,
+        queue: QueueKey,
+    ) -> Result<Binding> {
         let worker = || self.worker.get().ok_or_else(unprepared);
         let mut held = Held {
             host: self.host.clone(),
@@ -177,13 +184,13 @@ impl Started {
             _in_flight: self.host.console.begin_launch(),
         };
         let (mut hostcall, mut printf, mut heap) = (0, 0, 0);
-        if declares(kernel, HiddenKind::Heap) {
+        if needs.contains(Needs::HEAP) {
             heap = self.host.heap.state_address().ok_or_else(unprepared)?;
         }
-        if declares(kernel, HiddenKind::HostcallBuffer) {
+        if needs.contains(Needs::HOSTCALL) {
             hostcall = held.hostcall.insert(worker()?.hostcall(queue)?).address();
         }
-        if attachment.rpc_client.is_some() {
+        if needs.contains(Needs::RPC) {
             let server = attachment.rpc_server.get().ok_or_else(unprepared)?;
             held.session = Some(server.open_session(queue)?);
         }
@@ -191,7 +198,7 @@ impl Started {
             held.attention = Some(worker()?.attend(held.session.is_some()));
         }
         // Last, since nothing may fail between the lease and the binding that returns it.
-        if declares(kernel, HiddenKind::PrintfBuffer) {
+        if needs.contains(Needs::PRINTF_BUFFER) {
             let formats = attachment.formats(kernel);
             let (ticket, address) = self
                 .printf_buffers

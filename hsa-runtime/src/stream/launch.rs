@@ -12,7 +12,7 @@ use crate::device::Device;
 use crate::kernel::{Args, Grid, Kernel, Plan, Resolve, SafeKernel, Sink, Visit, annotate};
 use crate::memory::View;
 use crate::order::{Access, Footprint};
-use crate::queue::{self, Binder, Observer, Work};
+use crate::queue::{self, Binder, Observer, SyncPoint, Work};
 use crate::submit::{Submission, Use, Uses};
 use crate::tool::{self, Submit};
 
@@ -100,6 +100,33 @@ impl Stream {
         launched.map(drop)
     }
 
+    /// The short way for a kernel that needs the hostcall buffer, the heap or its queue's address,
+    /// as every OpenMP region and every kernel with an `assert` does.
+    ///
+    /// # Safety
+    ///
+    /// As for [`launch`](Self::launch). The launch has passed [`Plan::check`].
+    unsafe fn try_bound_launch<P>(
+        &self,
+        plan: &Plan,
+        grid: &Grid,
+        args: &impl Visit<P>,
+    ) -> Option<SyncPoint> {
+        let entry = &*plan.entry;
+        if !entry.binds_the_short_way || grid.is_cooperative() || tool::active() {
+            return None;
+        }
+        let uses = UsesOf(args, PhantomData);
+        uses.try_each(|_| Some(()))?;
+        let fences = entry.footprint() | self.submitter.context().exposure_fences();
+        let mut reach = Reach::new(&self.device, fences);
+        args.visit(&mut reach).ok()?;
+        let (kernel, code) = (plan.for_queue(reach.footprint), (&entry.owner, entry));
+        let encode = |block: &mut [u8]| Some(plan.encode(block, grid, args).ok()?.0);
+        // SAFETY: the caller answers for the kernel, whose code the owner keeps loaded.
+        unsafe { self.submitter.try_bound_launch(&uses, kernel, code, encode) }
+    }
+
     /// The full way.
     ///
     /// # Safety
@@ -148,6 +175,10 @@ impl Stream {
         let named = |error| entry.refused(error);
         self.device.context().check().map_err(named)?;
         self.device.make_room_for_scratch(plan.scratch_bytes())?;
+        // SAFETY: the caller makes the same promise.
+        if unsafe { self.try_bound_launch(plan, grid, args) }.is_some() {
+            return Ok(());
+        }
         let (mut launch, views) = plan.prepare(&self.device, grid, args, location)?;
         launch.kernel.footprint |= self.device.context().exposure_fences();
         let uses = views.iter().filter_map(|(view, access)| view.used(*access));
@@ -175,13 +206,9 @@ impl Plan {
         location: &'static Location<'static>,
     ) -> Result<(queue::Launch, Views<'a>)> {
         let entry = &self.entry;
-        let (mut reach, mut views) = (Reach::new(device, Footprint::empty()), Views::new());
+        let (mut reach, mut views) = (Reach::new(device, entry.footprint()), Views::new());
         (args.visit(&mut reach).and_then(|()| args.visit(&mut views)))
             .map_err(|it| entry.refused(it))?;
-        if entry.needs_services {
-            // It talks to the host, and its output is looked for as soon as it has finished.
-            reach.footprint = Footprint::UNTRACKED | Footprint::WRITES_HOST;
-        }
         let binder = (entry.needs_binding).then(|| entry.clone() as Arc<dyn Binder>);
         let kernel = self.for_queue(reach.footprint);
         let mut launch = if grid.is_cooperative() {

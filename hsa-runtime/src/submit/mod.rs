@@ -22,8 +22,8 @@ use self::uses::Locked;
 pub(crate) use self::uses::{Tracker, Use, Uses, explain};
 use crate::order::{Dependencies, Dependency, Need, Point, StreamId};
 use crate::queue::{
-    Backoff, Blocker, Context, Deadline, Follower, Kernel, MAX_HELD_BACK, Observer, Operation,
-    Owner, QueueClass, QueuePool, Start, SyncPoint, Work, hold_back,
+    Backoff, Binder, Blocker, Context, Deadline, Follower, Kernel, MAX_HELD_BACK, Observer,
+    Operation, Owner, QueueClass, QueuePool, Start, SyncPoint, Work, hold_back,
 };
 use crate::sync::{Mutex, Rank, may_wait};
 
@@ -136,17 +136,50 @@ impl Submitter {
         owner: Option<&Owner>,
         encode: impl FnOnce(&mut [u8]) -> Option<Dispatch>,
     ) -> Option<SyncPoint> {
+        let (id, context) = (self.id, &*self.context);
+        self.try_append(
+            uses,
+            // SAFETY: the caller answers for the kernel, and its memory is then recorded as in use.
+            #[inline(always)]
+            |tail| unsafe { tail.append(id, kernel, owner, context.epoch(), encode) },
+        )
+    }
+
+    /// The same for a kernel whose arguments a binder completes, with a binding that has no output.
+    ///
+    /// # Safety
+    ///
+    /// As for [`submit`](Self::submit).
+    pub(crate) unsafe fn try_bound_launch<'a>(
+        &self,
+        uses: &impl Uses<'a>,
+        kernel: Kernel,
+        code: (&Owner, &impl Binder),
+        encode: impl FnOnce(&mut [u8]) -> Option<Dispatch>,
+    ) -> Option<SyncPoint> {
+        // SAFETY: as above.
+        self.try_append(uses, |tail| unsafe {
+            tail.append_bound(self.id, kernel, code, &self.context, encode)
+        })
+    }
+
+    /// Has `append` put an operation behind the latest, if its uses meet no other stream's.
+    #[inline(always)]
+    fn try_append<'a>(
+        &self,
+        uses: &(impl Uses<'a> + ?Sized),
+        append: impl FnOnce(SyncPoint) -> Option<SyncPoint>,
+    ) -> Option<SyncPoint> {
         if !self.context.allows_short_ways() || self.is_capturing() {
             return None;
         }
-        let (id, context, mut state) = (self.id, &*self.context, self.state.lock());
+        let (id, mut state) = (self.id, self.state.lock());
         let tail = state.tail.as_mut()?;
         let point = uses::if_clear(
             uses,
             id,
-            // SAFETY: the caller answers for the kernel, and its memory is then recorded as in use.
             #[inline(always)]
-            || unsafe { tail.append(id, kernel, owner, context.epoch(), encode) },
+            || append(*tail),
         )?;
         *tail = point;
         Some(point)

@@ -209,7 +209,8 @@ impl Signal {
         while !is_met(value) {
             check()?;
             let left = timeout.map_or(SLICE, |timeout| {
-                timeout.saturating_sub(start.get_or_insert_with(Instant::now).elapsed())
+                let now = Instant::now();
+                timeout.saturating_sub(now - *start.get_or_insert(now))
             });
             if left.is_zero() {
                 return Err(timed_out());

@@ -1,13 +1,14 @@
 //! A stream works again after a trap, while healthy work that it depended on is still running.
 
+use std::ops::Range;
 use std::thread;
 use std::time::Duration;
 
 use hsa_runtime::ErrorKind::Trap;
 use hsa_runtime::Stream;
-use hsa_tests::{PATIENCE, assert_error, isolated};
+use hsa_tests::{PATIENCE, Printed, assert_error, isolated, kernel_file};
 
-use super::rig::{Gate, Rig, stepped};
+use super::rig::{Gate, Rig, one, stepped};
 
 /// Long enough for a trap to be reported while the host makes no call.
 const PAUSE: Duration = Duration::from_millis(300);
@@ -134,5 +135,35 @@ fn an_event_on_work_that_starts_again_depends_on_no_later_work() {
             assert_recovers(&failing, &mut a);
             assert_eq!(healthy.synchronize().is_err(), ends_in_a_trap);
         }
+    });
+}
+
+#[test]
+fn kernels_that_print_can_start_again_on_another_queue() {
+    // Following buffers would keep the launches off the short way.
+    isolated(&[("HSA_RS_SIM_ALLOW", "bounds,argument,unwritten")], || {
+        let (rig, printed) = (Rig::new(0), Printed::capture());
+        let module = rig.gpu.load(&kernel_file("services.hsaco")).unwrap();
+        let chatter = module.kernel::<(u32, u32)>("chatter").unwrap();
+        let (failing, healthy) = (rig.stream(), rig.stream());
+        let print = |tags: Range<u32>| {
+            // SAFETY: the kernel only prints.
+            tags.for_each(|tag| unsafe { healthy.launch(&chatter, one(), (tag, 1)) }.unwrap());
+        };
+        let [mut a, mut b] = [(); 2].map(|()| failing.zeros(1).unwrap());
+        print(0..20);
+        rig.gpu.synchronize().unwrap();
+
+        let gate = rig.gate(&failing);
+        rig.trap(&failing, &mut a);
+        rig.mix(&failing, &b, &mut a, 0).unwrap();
+        print(20..23);
+        rig.step(&healthy, &mut b, 1).unwrap();
+        print(23..30);
+        drop(gate);
+        healthy.synchronize_timeout(PATIENCE).unwrap();
+        let expected = String::from_iter((0..30).map(|tag| format!("{tag} 0 0\n")));
+        assert_eq!(printed.stdout(), expected);
+        assert_recovers(&failing, &mut a);
     });
 }

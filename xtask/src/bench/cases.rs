@@ -292,7 +292,7 @@ pub static CASES: &[Case] = &[
         name: "target_region",
         figure: Figure::Instructions,
         peers: &[OursOpenmp, Llvm],
-        targets: &[PartOfPeer(Llvm, 0.333)],
+        targets: &[PartOfPeer(Llvm, 0.2)],
         ..ROUND_TRIP
     },
     Case {

@@ -217,6 +217,16 @@ impl Ring {
         self.last_stream
     }
 
+    /// The address by which kernels know the queue.
+    pub(super) fn address(&self) -> u64 {
+        self.queue.raw().addr() as u64
+    }
+
+    /// Whether it has barriers for other timelines that are not known to have passed.
+    pub(super) fn has_waits(&self) -> bool {
+        !self.waits.is_empty()
+    }
+
     /// How many packets are not known to have finished.
     pub(super) fn load(&self) -> u64 {
         self.submitted - self.proven

@@ -91,11 +91,12 @@ impl Ring {
         let fence = self.fence_for(operation, pool)?;
         let (mut kernarg, mut binding) = (0, None);
         if let Work::Launch(launch) = &operation.work {
+            let address = self.address();
             let block = (self.kernargs.take(launch.kernel.kernarg)).ok_or_else(misplaced)?;
             block.copy_from_slice(&launch.arguments);
             kernarg = block.as_ptr().addr() as u64;
             if let Some(binder) = &launch.binder {
-                binding = binder.bind(block, self.key, self.queue.raw().addr() as u64)?;
+                binding = binder.bind(block, self.key, address)?;
             }
             self.kernargs.flush();
         }
