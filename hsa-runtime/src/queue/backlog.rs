@@ -155,14 +155,19 @@ impl Backlog {
     }
 
     /// Takes the oldest operations off the record as far as they have stopped, and returns the last
-    /// one's value.
-    pub(super) fn retire(&mut self, timeline: &Timeline, pool: &QueuePool) -> Option<u64> {
+    /// one's value. Those up to `retired` had stopped before.
+    pub(super) fn retire(
+        &mut self,
+        timeline: &Timeline,
+        pool: &QueuePool,
+        retired: u64,
+    ) -> Option<u64> {
         let (context, mut stopped) = (pool.context(), None);
         while let Some((value, running)) = self.running.front_mut() {
             match running {
                 Running::OnQueue(packet) | Running::Releasing(packet) if packet.has_stopped() => {
                     if let Some(cause) = packet.failure() {
-                        let before = stopped.unwrap_or(timeline.completed());
+                        let before = stopped.unwrap_or(retired);
                         timeline.fail(before + 1, *value, &cause);
                     }
                 }

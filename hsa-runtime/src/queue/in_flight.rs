@@ -98,6 +98,14 @@ impl InFlight {
         self.bindings.push_back((value, binding));
     }
 
+    /// Takes out the bindings of the launches after `last`, which get new ones when they start again.
+    pub(super) fn unbind_after(&mut self, last: u64) -> VecDeque<(u64, Binding)> {
+        let kept = self.bindings.partition_point(|(value, _)| *value <= last);
+        let taken = self.bindings.split_off(kept);
+        self.bindings_with_output -= taken.iter().filter(|(_, it)| it.has_output()).count();
+        taken
+    }
+
     pub(super) fn has_bindings(&self) -> bool {
         !self.bindings.is_empty() || self.delivering.is_some()
     }

@@ -148,6 +148,9 @@ impl Timeline {
         }
         // Its last kernels may have written externally, and no checkpoint will say so.
         context.note_external_write();
+        // Dropping one may run a user's sink, so no lock is held then.
+        let unused = self.lock().in_flight.unbind_after(last);
+        drop(unused);
         pool.services.forget(ring.key);
         context.cut_dependent_queues();
 

@@ -186,7 +186,7 @@ impl Timeline {
         };
         let stopped = match hardware {
             Hardware::Open(ring) | Hardware::Cut { ring, .. } => ring.retire(pool),
-            Hardware::None => state.backlog.retire(self, pool),
+            Hardware::None => state.backlog.retire(self, pool, state.stopped),
             Hardware::Stopping => None,
         };
         if let Some(stopped) = stopped {

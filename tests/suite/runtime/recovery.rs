@@ -143,27 +143,29 @@ fn kernels_that_print_can_start_again_on_another_queue() {
     // Following buffers would keep the launches off the short way.
     isolated(&[("HSA_RS_SIM_ALLOW", "bounds,argument,unwritten")], || {
         let (rig, printed) = (Rig::new(0), Printed::capture());
-        let module = rig.gpu.load(&kernel_file("services.hsaco")).unwrap();
-        let chatter = module.kernel::<(u32, u32)>("chatter").unwrap();
-        let (failing, healthy) = (rig.stream(), rig.stream());
-        let print = |tags: Range<u32>| {
-            // SAFETY: the kernel only prints.
-            tags.for_each(|tag| unsafe { healthy.launch(&chatter, one(), (tag, 1)) }.unwrap());
-        };
-        let [mut a, mut b] = [(); 2].map(|()| failing.zeros(1).unwrap());
-        print(0..20);
-        rig.gpu.synchronize().unwrap();
+        for file in ["services.hsaco", "services_buffered.hsaco"] {
+            let module = rig.gpu.load(&kernel_file(file)).unwrap();
+            let chatter = module.kernel::<(u32, u32)>("chatter").unwrap();
+            let (failing, healthy) = (rig.stream(), rig.stream());
+            let print = |tags: Range<u32>| {
+                // SAFETY: the kernel only prints.
+                tags.for_each(|tag| unsafe { healthy.launch(&chatter, one(), (tag, 1)) }.unwrap());
+            };
+            let [mut a, mut b] = [(); 2].map(|()| failing.zeros(1).unwrap());
+            print(0..20);
+            rig.gpu.synchronize().unwrap();
 
-        let gate = rig.gate(&failing);
-        rig.trap(&failing, &mut a);
-        rig.mix(&failing, &b, &mut a, 0).unwrap();
-        print(20..23);
-        rig.step(&healthy, &mut b, 1).unwrap();
-        print(23..30);
-        drop(gate);
-        healthy.synchronize_timeout(PATIENCE).unwrap();
-        let expected = String::from_iter((0..30).map(|tag| format!("{tag} 0 0\n")));
-        assert_eq!(printed.stdout(), expected);
-        assert_recovers(&failing, &mut a);
+            let gate = rig.gate(&failing);
+            rig.trap(&failing, &mut a);
+            rig.mix(&failing, &b, &mut a, 0).unwrap();
+            print(20..23);
+            rig.step(&healthy, &mut b, 1).unwrap();
+            print(23..30);
+            drop(gate);
+            healthy.synchronize_timeout(PATIENCE).unwrap();
+            let expected = String::from_iter((0..30).map(|tag| format!("{tag} 0 0\n")));
+            assert_eq!(printed.stdout(), expected);
+            assert_recovers(&failing, &mut a);
+        }
     });
 }
