@@ -43,6 +43,10 @@ int main(int argc, char **argv) {
 #pragma omp target data map(p, p[0 : 1])
   CHECK(omp_target_is_present(&p, 0), 1);
   CHECK(omp_target_is_present(&p, 0), 0);
+  p = malloc(4);
+#pragma omp target map(p, p[0 : argc - 1]) map(value)
+  value = p != NULL;
+  CHECK(omp_target_is_present(&p, 0), 0);
 
   pthread_t thread;
   pthread_create(&thread, NULL, run_regions, NULL);

@@ -24,6 +24,8 @@ static void bring_back() {
 #pragma omp target exit data map(from : kept)
 }
 
+static void (*volatile end)() = [] { exit(0); };
+
 int main() {
   int found, *shared = farewell = (int *)llvm_omp_target_alloc_shared(4, 1);
   *farewell = 0;
@@ -32,4 +34,7 @@ int main() {
   CHECK(found, 71);
 #pragma omp target enter data map(to : kept)
   atexit(bring_back);
+  // The program may also end while a variable is held.
+#pragma omp target data map(ompx_hold, alloc : global.device) device(1)
+  end();
 }

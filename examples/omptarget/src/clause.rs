@@ -96,6 +96,18 @@ impl Clause {
         ((self.kind.bits() >> 48) as usize).checked_sub(1)
     }
 
+    /// For an item of no size that has taken no reference, except perhaps that of its pointer.
+    pub fn leave_pointee_alone(&mut self) {
+        let has_pointer =
+            self.kind.contains(MapType::POINTER_AND_OBJECT) && self.parent().is_none();
+        if has_pointer && self.is_mapped() {
+            (self.begin, self.size) = (self.base, size_of::<usize>());
+            self.kind -= MapType::POINTER_AND_OBJECT | MapType::FROM;
+        } else {
+            self.kind |= MapType::PRIVATE;
+        }
+    }
+
     /// The same item, based on the object rather than on a pointer to it.
     ///
     /// # Safety

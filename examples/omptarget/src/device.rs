@@ -202,7 +202,8 @@ impl Gpu {
     fn unload_all_but(&mut self, ids: &[u64]) -> Result<()> {
         let is_gone = |id: &u64| !ids.contains(id);
         for id in Vec::from_iter(self.loaded.keys().copied().filter(is_gone)) {
-            self.kernels.clear();
+            // Those that are running are of other libraries, and show that the device is not idle.
+            self.kernels.retain(|_, it| Arc::strong_count(it) > 1);
             if let Some(loaded) = self.loaded.remove(&id) {
                 loaded.unload(&mut self.maps, &mut self.memory)?;
             }

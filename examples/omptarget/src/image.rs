@@ -43,9 +43,7 @@ impl Loaded {
         let Globals {
             mapped, variables, ..
         } = &self.globals;
-        mapped
-            .iter()
-            .try_for_each(|&host| maps.disassociate(host))?;
+        mapped.iter().for_each(|&host| maps.forget(host));
         variables.iter().try_for_each(|&at| memory.free(at))?;
         Ok(self.module.close()?)
     }

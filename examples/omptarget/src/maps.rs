@@ -295,6 +295,11 @@ impl Maps {
         Ok(())
     }
 
+    /// Removes an association whatever holds it, since its library is going.
+    pub fn forget(&mut self, begin: usize) {
+        self.table.remove(&begin);
+    }
+
     /// Leaves the mapping that begins here out of all copies.
     pub fn make_constant(&mut self, begin: usize) {
         self.table.entry(begin).and_modify(|m| m.is_constant = true);

@@ -73,7 +73,7 @@ unsafe fn prepare(
         // A pointer that found no mapping took no reference, so it must not give one up if another
         // thread maps its pointee meanwhile.
         if clause.size == 0 && clause.on_device.is_none() && clause.mapper.is_none() {
-            clause.kind |= MapType::PRIVATE;
+            clause.leave_pointee_alone();
         }
         clause.on_device = Some(value);
         words.extend(
