@@ -48,7 +48,7 @@ pub fn launch(run: &Run, code: Input, operands: Vec<Operand>) -> Result<Vec<Arra
         stream.launch(
             &kernel,
             grid(run),
-            &arguments(&fillings, &operands, &mut buffers),
+            &arguments(&fillings, &operands, &mut buffers, run.reinterpret),
         )?
     };
     match run.timeout {
@@ -145,13 +145,21 @@ fn arguments<'a>(
     fillings: &[Filling],
     operands: &[Operand],
     buffers: &'a mut [Option<Buffer<u8>>],
+    may_write_inputs: bool,
 ) -> Arguments<'a> {
+    let is_read_only = |at: usize| matches!(operands[at], Operand::Input(_)) && !may_write_inputs;
     let mut buffers: Vec<_> = buffers.iter_mut().map(Option::as_mut).collect();
     let mut arguments = Arguments::new();
     for filling in fillings {
         match *filling {
             Filling::Buffer(at) => {
-                arguments.buffer_mut(buffers[at].take().expect("only arrays fill buffers"))
+                let buffer = buffers[at].take().expect("only arrays fill buffers");
+                if is_read_only(at) {
+                    // Its pointer may lack `const`, and `fit` has checked the rest of its type.
+                    arguments.buffer(&*buffer).reinterpret()
+                } else {
+                    arguments.buffer_mut(buffer)
+                }
             }
             Filling::Null => arguments.raw(&[0; 8]),
             Filling::Lds(bytes) => arguments.local(Local::bytes(bytes as usize)),
@@ -162,8 +170,12 @@ fn arguments<'a>(
                     if let Operand::Scalar(_, bytes) = &operands[at] {
                         place[..bytes.len()].copy_from_slice(bytes);
                     } else if let Some(buffer) = buffers[at].take() {
-                        place[..8].copy_from_slice(&buffer.as_ptr().address().to_le_bytes());
-                        arguments.writes(buffer);
+                        place[..8].copy_from_slice(&buffer.tracked_ptr().address().to_le_bytes());
+                        if is_read_only(at) {
+                            arguments.reads(&*buffer);
+                        } else {
+                            arguments.writes(buffer);
+                        }
                     }
                 }
                 arguments.raw(&value)

@@ -181,7 +181,7 @@ fn another_type_is_refused_unless_its_bits_are_asked_for() {
         ),
         (
             "f32:2 in:x.npy in:x.npy",
-            ["argument 3", "writes", "inout:"],
+            ["argument 3", "writes", "read-only"],
         ),
         (
             "f32:2 u64:8 out:y.npy:f32:1",
@@ -194,9 +194,19 @@ fn another_type_is_refused_unless_its_bits_are_asked_for() {
     desk.hsa(&format!("{saxpy} {two}")).succeeds();
     assert_eq!(saved::<f32>(&desk, "y.npy").1, [2.0]);
 
-    // The pointer lacks `const`, but this launch leaves it alone.
-    desk.hsa(&format!("{saxpy} f32:0 in:x.npy in:x.npy"))
+    // The pointer lacks `const`. A launch may leave it alone, but not even write the same values.
+    let idle = "run kernels/saxpy.hsaco saxpy --grid 1 --block 1 u32:0";
+    desk.hsa(&format!("{idle} f32:2 in:x.npy in:x.npy"))
         .succeeds();
+    desk.hsa(&format!("{saxpy} f32:0 in:x.npy in:x.npy"))
+        .fails(1, &["read-only"]);
+    desk.hsa(&format!("{saxpy} f32:2 in:x.npy in:x.npy --reinterpret"))
+        .succeeds();
+
+    // As on a GPU, only the changed values then tell.
+    let unchecked = desk.with("HSA_RS_SIM_ALLOW", "argument");
+    (unchecked.hsa(&format!("{saxpy} f32:2 in:x.npy in:x.npy")))
+        .fails(1, &["argument 3", "inout:"]);
 }
 
 const SHAPES: &str = "run kernels/formats/shapes.hsaco --grid 1 --block 1";
