@@ -8,7 +8,8 @@ use crate::observer::Watch;
 use crate::row::{Row, lanes};
 use crate::wave::{Mode, State, Wave};
 use crate::{
-    Fault, FaultKind, LANES, Memory, Objection, Observer, Outcome, Position, Register, Workgroup,
+    Class, Fault, FaultKind, LANES, Launch, LdsReplica, Memory, Objection, Observer, Outcome,
+    Position, Register, WaveReplica, Workgroup,
 };
 
 /// Instructions in one wave's turn. A wave may spin on something that another has yet to do.
@@ -38,6 +39,34 @@ impl Executor {
         budget: u64,
     ) -> Outcome {
         self.run_watched(group, memory, Watch(Some(observer)), budget)
+    }
+
+    /// Runs one instruction of a replica by itself. Nothing makes it wait, not even a barrier.
+    /// Returns the instruction's class, or nothing if the replica has ended or faulted.
+    pub fn step_alone(
+        &mut self,
+        launch: &Launch,
+        WaveReplica(wave): &mut WaveReplica,
+        LdsReplica(lds): &mut LdsReplica,
+        memory: &mut dyn Memory,
+    ) -> Option<Class> {
+        self.code.select(launch);
+        let mut context = Context {
+            wave,
+            lds,
+            memory,
+            temporaries: &mut self.temporaries,
+            watch: Watch(None),
+        };
+        let mut class = Class::Compute;
+        let step = |entry: &Entry, context: &mut Context| {
+            class = entry.effects.class;
+            (entry.action)(context)
+        };
+        match take_turn(&mut self.code, &mut context, &mut 1, step) {
+            Some(Stop::End | Stop::Fault(_)) => None,
+            Some(Stop::Barrier | Stop::Sleep) | None => Some(class),
+        }
     }
 
     fn run_watched(

@@ -3,6 +3,7 @@
 use crate::code::Entry;
 use crate::context::{Context, Stop, Temporaries};
 use crate::observer::Watch;
+use crate::row::lanes;
 use crate::space::Lds;
 use crate::wave::{Mode, Wave};
 use crate::{Class, Effects, Memory, MemoryOp, Register};
@@ -16,7 +17,7 @@ pub struct Position<'a> {
 }
 
 /// A copy of a wave's registers and scratch.
-pub struct WaveReplica(Wave);
+pub struct WaveReplica(pub(crate) Wave);
 
 impl Default for WaveReplica {
     fn default() -> Self {
@@ -25,8 +26,8 @@ impl Default for WaveReplica {
 }
 
 /// A copy of a group's LDS.
-#[derive(Default)]
-pub struct LdsReplica(Lds);
+#[derive(Clone, Default)]
+pub struct LdsReplica(pub(crate) Lds);
 
 impl LdsReplica {
     /// Its contents.
@@ -50,6 +51,23 @@ impl WaveReplica {
     /// Its active lanes.
     pub fn exec(&self) -> u64 {
         self.0.exec()
+    }
+
+    /// The address of its next instruction.
+    pub fn pc(&self) -> u64 {
+        self.0.pc
+    }
+
+    /// Becomes equal to another.
+    pub fn copy_from(&mut self, other: &Self) {
+        self.0.copy_from(&other.0);
+    }
+
+    /// Sets a vector register in the active lanes.
+    pub fn set_vector(&mut self, number: u16, value: u32) {
+        for lane in lanes(self.0.exec()) {
+            self.0.v[usize::from(number)][lane] = value;
+        }
     }
 }
 

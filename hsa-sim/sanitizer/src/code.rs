@@ -2,8 +2,8 @@
 
 use hsa_sim_isa::{Chip, Effects, decode};
 
-/// Reads a word of the kernel's instructions.
-pub(crate) type Code<'a> = &'a dyn Fn(u64) -> Option<u32>;
+/// Reads the kernel's instructions, or any other memory of its GPU, without its counting as an access.
+pub(crate) type Code<'a> = &'a dyn Fn(u64, &mut [u8]) -> Option<()>;
 
 /// How many instructions are read at most.
 const REACH: usize = 32;
@@ -13,6 +13,7 @@ pub(crate) struct Instruction {
     pub next_pc: u64,
     /// It holds the opcode and the constant offset.
     pub first_word: u32,
+    pub mnemonic: String,
     pub effects: Effects,
 }
 
@@ -22,14 +23,19 @@ pub(crate) fn instructions(
     mut pc: u64,
     code: Code,
 ) -> impl Iterator<Item = Instruction> {
+    let word = move |address| {
+        let mut bytes = [0; 4];
+        code(address, &mut bytes).map(|()| u32::from_le_bytes(bytes))
+    };
     let next = move || {
-        let words = [code(pc)?, code(pc.wrapping_add(4)).unwrap_or(0)];
+        let words = [word(pc)?, word(pc.wrapping_add(4)).unwrap_or(0)];
         let decoded = decode(chip, &words)?;
         let next_pc = pc.wrapping_add(decoded.size as u64);
         Some(Instruction {
             pc: std::mem::replace(&mut pc, next_pc),
             next_pc,
             first_word: words[0],
+            mnemonic: decoded.mnemonic,
             effects: decoded.effects,
         })
     };

@@ -246,3 +246,57 @@ KERNEL(last_writer_traps) {
   __syncthreads();
   if (blockIdx.x == 1) __builtin_trap();
 }
+
+KERNEL(largest_without_barriers) {
+  __shared__ float best[256];
+  int i = threadIdx.x;
+  best[i] = x[i] * (i % 7);
+  __syncthreads();
+  for (int half = blockDim.x / 2; half; half /= 2)
+    if (i < half && best[i + half] > best[i]) best[i] = best[i + half];  // @largest_without_barriers
+  if (i == 0) *out = best[0];
+}
+
+KERNEL(count_reset_in_the_kernel) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x, *count = (int*)out;
+  if (i == 0) *count = 0;                             // @count_reset
+  if (i % 2) out[1 + atomicAdd(count, 1) % 512] = 1;  // @count_add
+}
+
+KERNEL(sum_reset_in_the_kernel) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i == 0) *out = 0;  // @sum_reset
+  atomicAdd(out, x[i] + 1);
+}
+
+KERNEL(scale_replaced_too_soon) {
+  __shared__ float scale;
+  if (threadIdx.x == 0) scale = 2;
+  __syncthreads();
+  out[threadIdx.x] = scale * (x[threadIdx.x] + 1);  // @scale_read
+  APART;
+  if (threadIdx.x == 255) scale = n;  // @scale_write
+  __syncthreads();
+  out[256 + threadIdx.x] = scale;
+}
+
+KERNEL(ticket_without_fence) {
+  __shared__ bool is_last;
+  out[1 + blockIdx.x * 256 + threadIdx.x] = 2;  // @ticket_write
+  __syncthreads();
+  if (threadIdx.x == 0) is_last = atomicAdd((int*)out, 1) % 4 == 3;
+  __syncthreads();
+  if (is_last && threadIdx.x < 4) out[2 + blockIdx.x * 256] = out[1 + threadIdx.x * 256];  // @ticket_read
+}
+
+// The call hides that the pointer is to LDS, as all code does without optimisation.
+static __device__ __attribute__((noinline, optnone)) float element(const float* of, int index) {
+  return of[index];  // @element
+}
+
+KERNEL(past_the_tile_by_pointer) {
+  __shared__ float tile[256];
+  tile[threadIdx.x] = x[threadIdx.x];
+  __syncthreads();
+  out[threadIdx.x] = element(tile, threadIdx.x + n);
+}

@@ -238,3 +238,62 @@ KERNEL(counts_in_shorts) {
   __syncthreads();
   *out = counts[2];
 }
+
+// x[0] + x[1] + x[2]. The compiler has every wave load `total` before the loop.
+KERNEL(leader_keeps_a_total) {
+  __shared__ int total;
+  if (threadIdx.x == 0) total = 0;
+  for (int i = 0; i < x[0] - 10; i++) {
+    int value = x[i];
+    if (threadIdx.x == 0) total += value;
+  }
+  __syncthreads();
+  if (threadIdx.x == 255) *out = total;
+}
+
+// x[0] + x[256] + x[512] + x[1]. The compiler turns the condition into a load and a select.
+KERNEL(leader_adds_a_carry) {
+  __shared__ int carry, tile[256];
+  if (threadIdx.x == 0) carry = 0;
+  for (int i = 0; i < x[0] - 10; i++) {
+    int value = x[256 * i + threadIdx.x];
+    if (threadIdx.x == 0) value += carry;
+    tile[threadIdx.x] = value;
+    __syncthreads();
+    if (threadIdx.x == 0) carry = tile[0];
+    if (threadIdx.x == 255 && i == 2) *out = tile[0] + x[1];
+    __syncthreads();
+  }
+}
+
+// x[0] + x[64] + x[128] + x[192]. One load fetches all four parts, before the last has been stored.
+KERNEL(sums_the_waves_before) {
+  __shared__ int parts[4];
+  int value = x[threadIdx.x], wave = threadIdx.x / 64;
+  if (threadIdx.x % 64 == 0 && wave < 3) parts[wave] = value;
+  __syncthreads();
+  for (int i = 0; i < 4; i++)
+    if (i < wave) value += parts[i];
+  if (threadIdx.x == 192) parts[3] = value;
+  __syncthreads();
+  work[256 * blockIdx.x + threadIdx.x] = value;
+  *out = parts[3];
+}
+
+// x[255]. The waves meet at a counter.
+KERNEL(meets_at_a_counter) {
+  __shared__ int tile[256], arrived;
+  if (threadIdx.x == 0) arrived = 0;
+  __syncthreads();
+  tile[threadIdx.x] = x[threadIdx.x];
+  if (threadIdx.x % 64 == 0) __hip_atomic_fetch_add(&arrived, 1, __ATOMIC_RELEASE, GROUP);
+  while (__hip_atomic_load(&arrived, __ATOMIC_ACQUIRE, GROUP) < 4) __builtin_amdgcn_s_sleep(1);
+  work[256 * blockIdx.x + threadIdx.x] = tile[255 - threadIdx.x];
+  if (threadIdx.x == 0) *out = tile[255];
+}
+
+// Half the count of work-items. The other half's atomic is a load and a loop on a compare-and-swap.
+KERNEL(mixes_two_atomics) {
+  if (threadIdx.x & 64) atomicAdd(out, 1);
+  else __hip_atomic_fetch_max((float*)out, 0.0f, __ATOMIC_RELAXED, AGENT);
+}

@@ -30,6 +30,11 @@ const CASES: &[Case] = &[
     ("all_store_one_quad", 1, 0, "data-race", &["all_store_one_quad"]),
     ("argmax_in_two_steps", 4, 0, "data-race", &["argmax_in_two_steps"]),
     ("quads_collide", 4, 0, "data-race", &["quads_collide"]),
+    ("largest_without_barriers", 1, 0, "data-race", &["largest_without_barriers"]),
+    ("count_reset_in_the_kernel", 4, 0, "data-race", &["count_reset", "count_add"]),
+    ("sum_reset_in_the_kernel", 4, 0, "data-race", &["sum_reset"]),
+    ("scale_replaced_too_soon", 1, 3, "data-race", &["scale_read", "scale_write"]),
+    ("ticket_without_fence", 4, 0, "data-race", &["ticket_write", "ticket_read"]),
     ("bins_never_cleared", 1, 0, "unwritten", &["bins_never_cleared"]),
     ("tail_never_cleared", 1, 255, "unwritten", &["tail_never_cleared"]),
     ("half_tile_copied_whole", 1, 128, "unwritten", &["half_tile_copied_whole"]),
@@ -61,6 +66,16 @@ fn each_check_can_be_turned_off() {
             for &(kernel, groups, n, ..) in CASES.iter().filter(|case| case.3 == check) {
                 rig.run(kernel, groups, n).unwrap();
             }
+        });
+    }
+}
+
+#[test]
+fn a_flat_address_outside_lds_is_named_as_such() {
+    for (shift, byte) in [(1, "byte 1024 of"), (-1, "byte -4 of")] {
+        with(&[], |rig| {
+            let outcome = rig.run("past_the_tile_by_pointer", 1, shift);
+            assert_found(outcome, "lds", &[byte, &line("element")]);
         });
     }
 }

@@ -29,6 +29,11 @@ fn run_all(file: &str, except: &[&str]) {
         ("counts_under_a_bit_lock", (GROUPS * ITEMS / 64) as i32),
         ("takes_any_offer", x[4]),
         ("counts_in_shorts", ITEMS as i32 / 3),
+        ("leader_keeps_a_total", x[..3].iter().sum()),
+        ("leader_adds_a_carry", x[0] + x[256] + x[512] + x[1]),
+        ("sums_the_waves_before", x[..256].iter().step_by(64).sum()),
+        ("meets_at_a_counter", x[255]),
+        ("mixes_two_atomics", (GROUPS * ITEMS / 2) as i32),
     ] {
         if except.contains(&name) {
             continue;
@@ -52,11 +57,13 @@ fn optimised() {
 #[test]
 fn unoptimised() {
     // Without optimisation, a loop that polls at workgroup scope or by arithmetic looks like any
-    // other. That is a limit of the race check, which the docs state.
+    // other, as does one on a compare-and-swap. That is a limit of the race check, which the docs state.
     let polling = [
         "flags_in_lds",
         "flag_at_group_scope",
         "counts_under_a_bit_lock",
+        "meets_at_a_counter",
+        "mixes_two_atomics",
     ];
     isolated(&[], || run_all("sanitizer/sound_O0.hsaco", &polling));
 }

@@ -14,10 +14,12 @@ struct Program {
     stream: Stream,
 }
 
+/// Without the cache each buffer is an allocation of its own, so `bounds` is off: the mappings must do.
 #[track_caller]
 fn with_cache(limit: &str, body: impl FnOnce(&Program)) {
-    let env = [&EMBEDDED[..], &[("HSA_RS_CACHE_LIMIT", limit)]].concat();
-    isolated(&env, || {
+    let allowed = if limit == CACHE_OFF { "bounds" } else { "" };
+    let own = [("HSA_RS_CACHE_LIMIT", limit), ("HSA_RS_SIM_ALLOW", allowed)];
+    isolated(&[&EMBEDDED[..], &own].concat(), || {
         let gpu = Device::open(0).unwrap();
         body(&Program {
             module: gpu.load(&kernel_file("mistakes.hsaco")).unwrap(),
@@ -96,11 +98,17 @@ fn without_the_cache_pinned_memory_is_checked_too() {
 
 #[test]
 fn with_the_cache_a_buffer_ends_where_it_does_without() {
-    for (offset, place) in [(101, "101-byte argument"), (4096, "4096-byte allocation")] {
+    // The last two leave the allocation as well.
+    for offset in [101, 4096, -1] {
         with_cache(CACHE_ON, |program| {
+            let place = format!("byte {offset} of the 101-byte argument 0");
             let mut bytes = program.stream.alloc::<u8>(101).unwrap();
             let outside = program.set_byte::<InOut<u8>>(&mut bytes, offset);
-            assert_error(outside, MemoryFault, &["kernel set_byte", place]);
+            assert_error(
+                outside,
+                MemoryFault,
+                &["'bounds'", "kernel set_byte", &place],
+            );
         });
     }
 }

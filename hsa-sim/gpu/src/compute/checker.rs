@@ -82,8 +82,11 @@ impl Stopped {
     pub fn violation(&self, machine: &Machine, work: &Work) -> Option<Violation> {
         let gpu = work.lane.gpu;
         let refusal = |verb, address, len: u32| machine.refusal(gpu, verb, address, len.into());
-        let mut violation = match self.fault.kind {
-            FaultKind::Memory(access) if access.address >> 48 == 0 => {
+        let mut violation = match (self.finding.mistake, &self.fault.kind) {
+            (Some(mistake), _) => {
+                Violation::new(check_of(mistake), gpu, self.finding.address, String::new())
+            }
+            (_, FaultKind::Memory(access)) if access.address >> 48 == 0 => {
                 let verb = match access.kind {
                     AccessKind::Read => "reads",
                     AccessKind::Write | AccessKind::Atomic => "writes",
@@ -91,11 +94,10 @@ impl Stopped {
                 };
                 refusal(verb, access.address, access.len)
             }
-            FaultKind::MisalignedAtomic(address) => refusal("has an atomic on the", address, 4),
-            _ => {
-                let check = check_of(self.finding.mistake?);
-                Violation::new(check, gpu, self.finding.address, String::new())
+            (_, &FaultKind::MisalignedAtomic(address)) => {
+                refusal("has an atomic on the", address, 4)
             }
+            _ => return None,
         };
         let Report { summary, details } = self.report(machine, work, &violation.message);
         violation.message = format!("{summary}\n{details}");

@@ -188,13 +188,8 @@ impl Grid {
         if !self.checker.has_checks() {
             return executor.run(&mut group.waves, view, TURN);
         }
-        let code = |address| {
-            let mut word = [0; 4];
-            machine
-                .memory
-                .read(self.work.lane.gpu, address, &mut word)?;
-            Some(u32::from_le_bytes(word))
-        };
+        let gpu = self.work.lane.gpu;
+        let code = |address, bytes: &mut [u8]| machine.memory.read(gpu, address, bytes);
         let mut observer = group.checker.observer(&self.checker, &code);
         let outcome = executor.run_observed(&mut group.waves, view, &mut observer, TURN);
         drop(observer);

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use hsa_sim_isa::{AccessKind, Class, GlobalAccess, MemoryOp};
+use hsa_sim_isa::{Access, AccessKind, Class, GlobalAccess, MemoryOp};
 
 use super::buffer::{Arguments, Buffer, Label};
 use crate::code::{Code, instructions};
@@ -278,12 +278,18 @@ fn nearest_argument(spec: &KernelSpec, address: u64) -> Option<Arc<Buffer>> {
     buffer.filter(|_| nearest.distance(address) < NEAR)
 }
 
-/// What the arguments say of an address that is not mapped at all.
-pub(crate) fn stray_notes(spec: &KernelSpec, address: u64) -> impl Iterator<Item = String> {
-    nearest_argument(spec, address)
-        .into_iter()
-        .flat_map(move |buffer| {
-            let place = buffer.describe(address, spec.ticket.arguments());
-            [format!("That is {place}."), buffer.allocation_note()]
-        })
+/// The finding for an access that the GPU has refused, if it has strayed from an argument.
+pub(crate) fn overrun(spec: &KernelSpec, access: Access, actor: Actor) -> Option<Box<Finding>> {
+    let (hit, _) = spec.ticket.find(access.address + u64::from(access.len) - 1);
+    let buffer =
+        nearest_argument(spec, access.address).filter(|_| spec.checks.bounds && hit.is_none())?;
+    let verb = if access.kind == AccessKind::Read {
+        "reads"
+    } else {
+        "writes"
+    };
+    let place = buffer.describe(access.address, spec.ticket.arguments());
+    let action = format!("{verb} {} at {place}", bytes(access.len as usize));
+    let finding = Finding::new(Mistake::Bounds, OUTSIDE, actor, action);
+    Some(finding.at(access.address).note(buffer.allocation_note()))
 }

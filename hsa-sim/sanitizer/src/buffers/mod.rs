@@ -9,7 +9,7 @@ mod registry;
 mod ticket;
 mod written;
 
-pub(crate) use access::{Regions, stray_notes};
+pub(crate) use access::{Regions, overrun};
 pub(crate) use buffer::Buffer;
 pub use buffer::{Arguments, Slice};
 pub use registry::Buffers;

@@ -1,17 +1,19 @@
 //! What the checks know of one workgroup, and how its turns end.
 
+mod strays;
 mod watcher;
 
 use hsa_sim_isa::{
-    AccessKind, Chip, Fault, FaultKind, LANES, MemoryOp, Objection, Observer, Outcome, Verdict,
+    AccessKind, Chip, Fault, LANES, MemoryOp, Objection, Observer, Outcome, Verdict,
 };
+use strays::stray;
 use watcher::Watcher;
 
-use crate::buffers::{Arguments, Buffer, Regions, stray_notes};
+use crate::buffers::{Arguments, Buffer, Regions};
 use crate::control::{Barrier, CallStack};
 use crate::finding::{Actor, Checked, Finding, Mistake};
 use crate::kernel::KernelChecker;
-use crate::race::{Accessor, Kind, LdsShadow, Race};
+use crate::race::{Accessor, Kind, LdsShadow, Race, Speculation};
 use crate::unwritten::{Postponed, Replicas};
 use crate::waits::Waits;
 
@@ -45,6 +47,9 @@ pub struct GroupChecker {
     barrier_step: u32,
     barrier: Barrier,
     lds: LdsShadow,
+    /// How many accesses to LDS the instruction has made.
+    lds_accesses: usize,
+    speculation: Speculation,
     regions: Regions,
     replicas: Replicas,
     /// While there is one, never-written values are not followed.
@@ -71,17 +76,18 @@ impl GroupChecker {
         self.barrier_step = self.step;
         self.barrier.open();
         self.lds.start(dispatch.group_segment_size, self.step);
+        self.speculation.start(kernel.spec.id);
         self.regions.start(kernel.spec.id);
         self.replicas.reset();
         self.postponed = None;
         self.finding = None;
     }
 
-    /// What to run the group under. `code` reads a word of the kernel's instructions.
+    /// What to run the group under. `code` reads memory of its GPU, such as its instructions.
     pub fn observer<'a>(
         &'a mut self,
         kernel: &'a KernelChecker,
-        code: &'a dyn Fn(u64) -> Option<u32>,
+        code: &'a dyn Fn(u64, &mut [u8]) -> Option<()>,
     ) -> impl Observer {
         Watcher {
             group: self,
@@ -124,8 +130,11 @@ impl GroupChecker {
         };
         let mut finding = match self.finding.take() {
             Some(found) => *found,
-            None => self.with_callers(Finding::fault(actor)),
+            None => self.with_callers(stray(&kernel.spec, &fault.kind, actor)),
         };
+        if matches!(finding.mistake, Some(Mistake::Lds)) {
+            finding.notes.extend(self.replicas.unwritten_note(actor));
+        }
         let held = kernel.held_races.decide(|at| kernel.is_polled_near(at));
         if let Some(race) = held.filter(|_| finding.mistake != Some(Mistake::Race)) {
             finding.notes.push(format!(
@@ -133,11 +142,6 @@ impl GroupChecker {
                  HSA_RS_SIM_PEDANTIC=data-race stops there.",
                 race.address
             ));
-        }
-        if let FaultKind::Memory(access) = fault.kind {
-            finding
-                .notes
-                .extend(stray_notes(&kernel.spec, access.address));
         }
         finding
             .notes

@@ -2,14 +2,15 @@
 
 use hsa_sim_isa::{
     AccessKind, CacheOp, Class, GlobalAccess, LANES, LdsAccess, MemoryOp, Objection, Observer,
-    Position, Verdict,
+    Path, Position, Verdict,
 };
 
 use super::GroupChecker;
+use super::strays::OUTSIDE_LDS;
 use crate::code::Code;
 use crate::finding::{Checked, Finding, Mistake, bytes, lanes};
 use crate::kernel::KernelChecker;
-use crate::race::{Kind, Offsets, Site};
+use crate::race::{Judge, Kind, Offsets, Site};
 use crate::unwritten::{self, Origin, Postponed};
 
 /// Outside LDS the hardware reads zero and writes nothing, which rocBLAS's GEMMs use to clear
@@ -27,7 +28,11 @@ impl Watcher<'_> {
     fn before_in_full(&mut self, position: &Position) -> Verdict<bool> {
         let checked = self.check_instruction(position);
         self.group.halt_on(checked)?;
-        Ok(self.group.replicas.prepare(position))
+        let may_reach_lds = matches!(
+            position.effects().class,
+            Class::Memory(Path::Lds | Path::Flat, _)
+        );
+        Ok(self.group.replicas.prepare(position) || may_reach_lds)
     }
 
     #[inline]
@@ -54,7 +59,7 @@ impl Watcher<'_> {
             Class::Compute | Class::Branch(_) => {}
             Class::Memory(path, op) => {
                 group.step = group.step.saturating_add(1);
-                group.op = Some(op);
+                (group.op, group.lds_accesses) = (Some(op), 0);
                 group.returns_value = !effects.writes.is_empty();
                 wave.waits.issue(effects, path, op, pc, group.step);
                 if let MemoryOp::Cache(CacheOp::WriteBackDie | CacheOp::WriteBackL2) = op {
@@ -119,12 +124,7 @@ impl Watcher<'_> {
                 (access.addresses[lane] as u32).cast_signed(),
             );
             let actor = group.actor.in_lane(lane);
-            return Err(Finding::new(
-                Mistake::Lds,
-                "an access outside LDS",
-                actor,
-                action,
-            ));
+            return Err(Finding::new(Mistake::Lds, OUTSIDE_LDS, actor, action));
         }
         if !checks.race && !checks.unwritten {
             return Ok(false);
@@ -142,10 +142,16 @@ impl Watcher<'_> {
             }
         }
         let mut accessor = group.accessor(kind);
-        let ordering = checks.race.then_some((&kernel.ordering, self.code));
-        group
-            .lds
-            .access(access, &offsets, &mut accessor, ordering)?;
+        if kind == Kind::Read && checks.race && !kernel.spec.pedantic.race {
+            (group.speculation).note(group.actor, group.lds_accesses, &offsets);
+        }
+        group.lds_accesses += 1;
+        let judge = checks.race.then_some(Judge {
+            ordering: &kernel.ordering,
+            code: self.code,
+            speculation: &mut group.speculation,
+        });
+        group.lds.access(access, &offsets, &mut accessor, judge)?;
         group.update(&accessor);
         Ok(false)
     }
@@ -248,11 +254,20 @@ impl Observer for Watcher<'_> {
     }
 
     fn restart(&mut self, position: &Position) {
+        self.group.lds_accesses = 0;
         self.group.replicas.start(position, &self.group.lds.gaps());
     }
 
     fn after(&mut self, position: &mut Position) -> Verdict {
         let group = &mut *self.group;
+        if group.speculation.has_work() {
+            let kernel = (self.kernel.launch(), self.code);
+            let checked = (group.speculation).after(position, kernel, || group.lds.gaps());
+            group.halt_on(checked)?;
+        }
+        if !group.replicas.are_running() {
+            return Ok(());
+        }
         let checked =
             group
                 .replicas

@@ -176,7 +176,8 @@ impl Judge<'_> {
         if self.accessor.kind == Kind::Arithmetic && self.acquires && contents() == old {
             self.is_atomic_load = true;
         }
-        if self.acquires {
+        // Arithmetic acquires only afterwards, or it would order itself after a store that resets it.
+        if self.acquires && (self.is_atomic_load || self.accessor.kind == Kind::Flag) {
             self.ordering.acquire(self.accessor);
         }
         for (number, page) in &mut *pages {
@@ -260,6 +261,7 @@ impl Judge<'_> {
                 continue;
             }
             let polls = || new.kind == Kind::Read && self.ordering.polls(actor.pc, self.code);
+            let guesses = |pc| self.ordering.guesses(pc, self.code);
             match (old.kind, new.kind) {
                 (Kind::Write, _) if is_atomic || polls() => {
                     // The store was atomic after all.
@@ -268,6 +270,8 @@ impl Judge<'_> {
                     self.acquires = true;
                 }
                 (Kind::Arithmetic, _) if polls() => self.acquires = true,
+                (Kind::Arithmetic, Kind::Read) if guesses(actor.pc) => {}
+                (Kind::Read, Kind::Arithmetic) if guesses(actor.widen(old.pc)) => {}
                 (Kind::Write, Kind::Write) => {
                     old.is_repeated = true;
                     repeats |= common == (new.start..new.end);

@@ -17,6 +17,7 @@ pub(super) struct Idioms {
     chip: Chip,
     /// For a load whether it polls, and for a store whether it is awaited.
     answers: Mutex<FxHashMap<u64, bool>>,
+    guesses: Mutex<FxHashMap<u64, bool>>,
 }
 
 impl Idioms {
@@ -24,12 +25,23 @@ impl Idioms {
         Self {
             chip,
             answers: Mutex::default(),
+            guesses: Mutex::default(),
         }
     }
 
     pub fn polls(&self, pc: u64, code: Code) -> bool {
         let mut answers = self.answers.lock();
         *answers.entry(pc).or_insert_with(|| self.examine(pc, code))
+    }
+
+    /// Whether the load at `pc` only gives a loop on a compare-and-swap its first guess.
+    pub fn guesses(&self, pc: u64, code: Code) -> bool {
+        let examine = || {
+            let mut following = instructions(self.chip, pc, code).take_while(may_be_in_poll_of(pc));
+            let load = following.next();
+            load.is_some_and(|load| following.any(|it| swaps_at_the_place_of(&it, &load)))
+        };
+        *self.guesses.lock().entry(pc).or_insert_with(examine)
     }
 
     /// Whether the next instruction waits for all stores to LDS, the one at `pc` included, and not
@@ -60,16 +72,38 @@ impl Idioms {
         let Some(load) = following.first().filter(|it| !it.effects.writes.is_empty()) else {
             return false;
         };
-        following.iter().any(|branch| {
-            let Class::Branch(distance @ ..0) = branch.effects.class else {
+        following.iter().enumerate().any(|(index, branch)| {
+            let Some(start) = loop_start(branch) else {
                 return false;
             };
-            let start = branch.next_pc.wrapping_add_signed(distance.into());
-            let body = instructions(self.chip, start, code).take_while(|it| it.pc <= branch.pc);
+            // A branch that skips a conditional store may go back too. The loop then ends later.
+            let mut later = following[index..]
+                .iter()
+                .filter(|it| loop_start(it).is_some());
+            let Some(end) = later.find(|it| it.mnemonic != "s_cbranch_execz") else {
+                return false;
+            };
+            let body = instructions(self.chip, start, code).take_while(|it| it.pc <= end.pc);
             let body = Vec::from_iter(body);
-            body.last().is_some_and(|last| last.pc == branch.pc) && loop_polls(&body, load)
+            body.last().is_some_and(|last| last.pc == end.pc) && loop_polls(&body, load)
         })
     }
+}
+
+/// Where a branch goes, if that is backwards.
+fn loop_start(branch: &Instruction) -> Option<u64> {
+    let Class::Branch(distance @ ..0) = branch.effects.class else {
+        return None;
+    };
+    Some(branch.next_pc.wrapping_add_signed(distance.into()))
+}
+
+fn swaps_at_the_place_of(swap: &Instruction, load: &Instruction) -> bool {
+    let (address, operands) = (&load.effects.reads, &swap.effects.reads);
+    matches!(
+        (load.effects.class, swap.effects.class),
+        (Class::Memory(path, MemoryOp::Load), Class::Memory(same, MemoryOp::CompareSwap)) if path == same
+    ) && address.common(operands).count() == address.common(address).count()
 }
 
 /// The search ends at a barrier, a call or a return.
@@ -78,7 +112,9 @@ fn may_be_in_poll_of(pc: u64) -> impl Fn(&Instruction) -> bool {
 }
 
 fn loop_polls(body: &[Instruction], load: &Instruction) -> bool {
-    let is_poll = |it: &Instruction| it.first_word == load.first_word;
+    let is_inside = body.iter().any(|it| it.pc == load.pc);
+    let is_poll =
+        |it: &Instruction| it.pc == load.pc || !is_inside && it.first_word == load.first_word;
     // A register varies if its value can depend on the round before. One that is set from
     // constants, as an address of 0 often is, does not.
     let mut varying = RegisterSet::default();

@@ -10,6 +10,7 @@ use hsa_sim_isa::{LANES, LdsAccess};
 
 use super::offsets::Offsets;
 use super::order::{Accessor, Earlier, Kind, Ordering, Release};
+use super::speculation::Speculation;
 use crate::code::Code;
 use crate::finding::{Actor, Checked, Finding, Mistake, bytes, lanes};
 
@@ -41,6 +42,15 @@ impl Stamp {
     fn in_lane(self, lane: usize) -> Self {
         let item = self.item + lane as u16;
         Self { item, ..self }
+    }
+
+    /// Who made it, given someone else in the same group.
+    fn actor(self, neighbour: Actor) -> Actor {
+        Actor {
+            item: self.item,
+            pc: neighbour.widen(self.pc),
+            ..neighbour
+        }
     }
 
     fn wave(self) -> usize {
@@ -79,6 +89,8 @@ pub(crate) struct LdsShadow {
     written: usize,
     /// A bit for each wave that has changed LDS since the last barrier.
     changers: u16,
+    /// The same for changes by atomics.
+    updaters: u16,
     /// Reads since the last barrier that the cells do not show yet. A stamp has its wave's first item.
     deferred: Vec<(Stamp, Offsets)>,
 }
@@ -95,7 +107,7 @@ impl LdsShadow {
     }
 
     pub fn pass_barrier(&mut self) {
-        self.changers = 0;
+        (self.changers, self.updaters) = (0, 0);
         self.deferred.clear();
     }
 
@@ -160,7 +172,7 @@ impl LdsShadow {
         access: &LdsAccess,
         offsets: &Offsets,
         accessor: &mut Accessor,
-        judge: Option<(&Ordering, Code)>,
+        judge: Option<Judge>,
     ) -> Checked {
         let wave = accessor.actor.wave();
         if accessor.kind != Kind::Read {
@@ -196,11 +208,20 @@ impl LdsShadow {
         access: &LdsAccess,
         offsets: &Offsets,
         accessor: &mut Accessor,
-        judge: Option<(&Ordering, Code)>,
+        mut judge: Option<Judge>,
     ) -> Checked {
         let (kind, wave, since) = (accessor.kind, accessor.actor.wave(), accessor.barrier_step);
-        if let Some((ordering, _)) = judge.filter(|_| !matches!(kind, Kind::Read | Kind::Write)) {
-            ordering.release(accessor.release());
+        if let Some(Judge { ordering, code, .. }) = judge {
+            if !matches!(kind, Kind::Read | Kind::Write) {
+                ordering.release(accessor.release());
+                self.updaters |= 1 << wave;
+            } else if kind == Kind::Read
+                && self.updaters & !(1 << wave) != 0
+                && ordering.polls(accessor.actor.pc, code)
+            {
+                // The cells cannot tell this, since polls push the atomics out of them.
+                ordering.acquire(accessor);
+            }
         }
         let is_foreign = |stamp: Stamp| stamp.step > since && stamp.wave() != wave;
         let count = access.size >> self.shift;
@@ -216,16 +237,14 @@ impl LdsShadow {
                 if (is_foreign(cell.write)
                     || conflicts(cell.others[0])
                     || conflicts(cell.others[1]))
-                    && let Some((ordering, code)) = judge
+                    && let Some(judge) = &mut judge
                 {
                     let suspect = Suspect {
                         access,
                         lane,
                         within: index << self.shift..(index + 1) << self.shift,
-                        ordering,
-                        code,
                     };
-                    if suspect.judge(cell, accessor)? == Outcome::Repeats {
+                    if suspect.judge(cell, accessor, judge)? == Outcome::Repeats {
                         cell.writers |= 1 << wave;
                         continue;
                     }
@@ -239,12 +258,18 @@ impl LdsShadow {
                 }
             }
         }
-        if let Some((ordering, _)) = judge.filter(|_| kind != Kind::Read && accessor.returns_value)
-        {
-            ordering.acquire(accessor);
+        if let Some(judge) = judge.filter(|_| kind != Kind::Read && accessor.returns_value) {
+            judge.ordering.acquire(accessor);
         }
         Ok(())
     }
+}
+
+/// What it takes to tell whether an access races.
+pub(crate) struct Judge<'a> {
+    pub ordering: &'a Ordering,
+    pub code: Code<'a>,
+    pub speculation: &'a mut Speculation,
 }
 
 #[derive(PartialEq)]
@@ -260,14 +285,17 @@ struct Suspect<'a> {
     lane: usize,
     /// The cell's bytes, among those of the lane.
     within: Range<usize>,
-    ordering: &'a Ordering,
-    code: Code<'a>,
 }
 
 impl Suspect<'_> {
     #[inline(never)]
-    fn judge(&self, cell: &mut Cell, accessor: &mut Accessor) -> Checked<Outcome> {
-        let Self { ordering, code, .. } = *self;
+    fn judge(
+        &self,
+        cell: &mut Cell,
+        accessor: &mut Accessor,
+        judge: &mut Judge,
+    ) -> Checked<Outcome> {
+        let Judge { ordering, code, .. } = *judge;
         let (kind, actor, write) = (accessor.kind, accessor.actor, cell.write);
         let is_ordered = |stamp: Stamp, accessor: &Accessor| {
             let earlier = Earlier {
@@ -300,20 +328,37 @@ impl Suspect<'_> {
             } else if kind == Kind::Write && self.stores_the_same() {
                 return Ok(Outcome::Repeats);
             } else if kind != Kind::Read || cell.writers >> actor.wave() & 1 == 0 {
-                return Err(self.race(accessor, write));
+                self.weigh(accessor, write, judge.speculation)?;
             }
         }
         for other in cell.others {
             if kind == Kind::Flag || other.kind == kind || is_ordered(other, accessor) {
                 continue;
             }
+            let is_excused = || match (other.kind, kind) {
+                (Kind::Read, _) if ordering.polls(actor.widen(other.pc), code) => true,
+                (Kind::Read, Kind::Arithmetic) => ordering.guesses(actor.widen(other.pc), code),
+                (Kind::Arithmetic, Kind::Read) => ordering.guesses(actor.pc, code),
+                _ => false,
+            };
             if polls() {
                 ordering.acquire(accessor);
-            } else if other.kind != Kind::Read || !ordering.polls(actor.widen(other.pc), code) {
-                return Err(self.race(accessor, other));
+            } else if !is_excused() {
+                self.weigh(accessor, other, judge.speculation)?;
             }
         }
         Ok(Outcome::Ordered)
+    }
+
+    /// Fails, unless one side is a load whose value may not matter.
+    fn weigh(&self, accessor: &Accessor, earlier: Stamp, speculation: &mut Speculation) -> Checked {
+        let finding = || self.race(accessor, earlier);
+        let reader = match (accessor.kind, earlier.kind) {
+            (Kind::Read, _) => accessor.actor,
+            (_, Kind::Read) => earlier.actor(accessor.actor),
+            _ => return Err(finding()),
+        };
+        speculation.weigh(reader, self.offset() + self.within.start, finding)
     }
 
     fn offset(&self) -> usize {
@@ -329,11 +374,7 @@ impl Suspect<'_> {
     #[cold]
     fn race(&self, accessor: &Accessor, earlier: Stamp) -> Box<Finding> {
         let actor = accessor.actor.in_lane(self.lane);
-        let other = Actor {
-            item: earlier.item,
-            pc: actor.widen(earlier.pc),
-            ..actor
-        };
+        let other = earlier.actor(actor);
         let (verb, size) = (accessor.kind.verb(), bytes(self.access.size));
         let action = format!("{verb} {size} at byte {} of LDS", self.offset());
         let byte = self.offset() + self.within.start;

@@ -11,11 +11,13 @@ mod lds;
 mod offsets;
 mod order;
 mod page;
+mod speculation;
 mod stores;
 
 pub(crate) use flags::Site;
 pub(crate) use global::{GlobalShadow, Race};
-pub(crate) use lds::LdsShadow;
+pub(crate) use lds::{Judge, LdsShadow};
 pub(crate) use offsets::Offsets;
 pub(crate) use order::{Accessor, Kind, Ordering};
+pub(crate) use speculation::Speculation;
 pub(crate) use stores::HeldRaces;

@@ -49,6 +49,15 @@ impl Offsets {
         }
     }
 
+    /// The offset, if it is the same in all lanes that are inside.
+    #[inline]
+    pub fn only(&self) -> Option<usize> {
+        let last = self.of(self.inside.checked_ilog2()? as usize);
+        lanes(self.inside)
+            .all(|lane| self.of(lane) == last)
+            .then_some(last)
+    }
+
     /// The offset of a lane that is inside.
     #[inline]
     pub fn of(&self, lane: usize) -> usize {

@@ -209,8 +209,12 @@ impl Ordering {
         let covers = |(number, release): (u64, Release)| {
             let is_complete =
                 same_group || earlier.kind != Kind::Write || earlier.step < release.complete_before;
-            let is_own = earlier.wave == release.wave && earlier.step <= release.step;
-            number <= known && (earlier.step <= release.barrier_step || is_own && is_complete)
+            let is_released = if earlier.wave == release.wave {
+                earlier.step <= release.step && is_complete
+            } else {
+                earlier.step <= release.barrier_step
+            };
+            number <= known && is_released
         };
         let groups = self.by_group.lock();
         let Some(group) = groups.get(&earlier.group) else {
@@ -226,6 +230,11 @@ impl Ordering {
     /// Whether the instruction at `pc` polls, and so is an atomic load whatever it looks like.
     pub fn polls(&self, pc: u64, code: Code) -> bool {
         self.idioms.polls(pc, code)
+    }
+
+    /// Whether the load at `pc` starts a compare-and-swap, and so goes with other waves' atomics.
+    pub fn guesses(&self, pc: u64, code: Code) -> bool {
+        self.idioms.guesses(pc, code)
     }
 
     /// Whether the store at `pc` is awaited at once, as an atomic one in assembly is.

@@ -216,6 +216,17 @@ impl Replicas {
         Ok(())
     }
 
+    /// Says if the work-item has read never-written LDS, from which a wild index may have come.
+    pub fn unwritten_note(&self, actor: Actor) -> Option<String> {
+        let origin = self.origins.get(usize::from(actor.item))?.as_ref()?;
+        (origin.buffer.is_none()).then(|| {
+            format!(
+                "Before that, it read never-written LDS at byte {}.",
+                origin.address
+            )
+        })
+    }
+
     /// The replicas do not say which read a value came from. The likeliest is the work-item's last.
     #[cold]
     fn finding(&self, actor: Actor, action: &str, arguments: Option<&Arguments>) -> Box<Finding> {
