@@ -259,8 +259,8 @@ KERNEL(largest_without_barriers) {
 
 KERNEL(count_reset_in_the_kernel) {
   int i = blockIdx.x * blockDim.x + threadIdx.x, *count = (int*)out;
-  if (i == 0) *count = 0;                             // @count_reset
-  if (i % 2) out[1 + atomicAdd(count, 1) % 512] = 1;  // @count_add
+  if (i == 0) *count = 0;                                // @count_reset
+  if (x[i] > 0) out[1 + atomicAdd(count, 1) % 512] = 1;  // @count_add
 }
 
 KERNEL(sum_reset_in_the_kernel) {
