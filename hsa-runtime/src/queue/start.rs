@@ -222,20 +222,21 @@ impl QueuePool {
         if let Work::Handover(handover) = &operation.work {
             handover.check()?;
         }
-        let (queue, found) = match *previous {
-            Some(previous) if previous.leads_its_ring(operation.stream) => {
-                (previous.timeline, Found::Busy)
-            }
-            _ => match previous
-                .map(|it| it.locate(Waiter::Follower(self)))
-                .transpose()?
-            {
-                Some(Location::SameQueue(packet)) => (packet.timeline, Found::Busy),
-                Some(Location::Held(blocker)) => return Ok(Some(Start::Blocked(blocker))),
-                _ => match self.pick(&operation.class, previous.map(|it| it.timeline))? {
-                    Some(picked) => picked,
-                    None => return Ok(Some(Start::Blocked(Blocker::Room))),
-                },
+        // The packet behind which it stays on a queue, if there is one.
+        let joined = match *previous {
+            Some(previous) if previous.leads_its_ring(operation.stream) => Some(previous),
+            Some(previous) => match previous.locate(Waiter::Follower(self))? {
+                Location::SameQueue(packet) => Some(packet),
+                Location::Held(blocker) => return Ok(Some(Start::Blocked(blocker))),
+                _ => None,
+            },
+            None => None,
+        };
+        let (queue, found) = match joined {
+            Some(packet) => (packet.timeline, Found::Busy),
+            None => match self.pick(&operation.class, previous.map(|it| it.timeline))? {
+                Some(picked) => picked,
+                None => return Ok(Some(Start::Blocked(Blocker::Room))),
             },
         };
 
@@ -280,7 +281,10 @@ impl QueuePool {
             return Ok(None);
         }
         let is_newcomer = ring.last_stream() != Some(operation.stream);
+        // Another stream may have found the queue idle meanwhile, and taken it.
+        let was_taken = is_newcomer && joined.is_some_and(Point::has_stopped);
         if ring.class != operation.class
+            || was_taken
             || (is_newcomer && found != Found::Blocked && ring.is_blocked())
         {
             *previous = None;
