@@ -146,6 +146,11 @@ impl RegisterSet {
         self.0.iter_mut().zip(other.0).for_each(|(a, b)| *a |= b);
     }
 
+    /// Takes out those of another set.
+    pub fn remove(&mut self, other: &Self) {
+        self.0.iter_mut().zip(other.0).for_each(|(a, b)| *a &= !b);
+    }
+
     /// Whether a register is in both.
     #[inline]
     pub fn meets(&self, other: &Self) -> bool {

@@ -8,8 +8,8 @@ use crate::observer::Watch;
 use crate::row::{Row, lanes};
 use crate::wave::{Mode, State, Wave};
 use crate::{
-    Class, Fault, FaultKind, LANES, Launch, LdsReplica, Memory, Objection, Observer, Outcome,
-    Position, Register, WaveReplica, Workgroup,
+    Fault, FaultKind, LANES, Launch, LdsReplica, Memory, Objection, Observer, Outcome, Position,
+    Register, WaveReplica, Workgroup,
 };
 
 /// Instructions in one wave's turn. A wave may spin on something that another has yet to do.
@@ -41,15 +41,15 @@ impl Executor {
         self.run_watched(group, memory, Watch(Some(observer)), budget)
     }
 
-    /// Runs one instruction of a replica by itself. Nothing makes it wait, not even a barrier.
-    /// Returns the instruction's class, or nothing if the replica has ended or faulted.
+    /// Runs one instruction of a replica by itself. Returns whether it can go on, which it cannot
+    /// at a barrier, at its end or after a fault.
     pub fn step_alone(
         &mut self,
         launch: &Launch,
         WaveReplica(wave): &mut WaveReplica,
         LdsReplica(lds): &mut LdsReplica,
         memory: &mut dyn Memory,
-    ) -> Option<Class> {
+    ) -> bool {
         self.code.select(launch);
         let mut context = Context {
             wave,
@@ -58,15 +58,9 @@ impl Executor {
             temporaries: &mut self.temporaries,
             watch: Watch(None),
         };
-        let mut class = Class::Compute;
-        let step = |entry: &Entry, context: &mut Context| {
-            class = entry.effects.class;
-            (entry.action)(context)
-        };
-        match take_turn(&mut self.code, &mut context, &mut 1, step) {
-            Some(Stop::End | Stop::Fault(_)) => None,
-            Some(Stop::Barrier | Stop::Sleep) | None => Some(class),
-        }
+        let step = |entry: &Entry, context: &mut Context| (entry.action)(context);
+        let stop = take_turn(&mut self.code, &mut context, &mut 1, step);
+        matches!(stop, None | Some(Stop::Sleep))
     }
 
     fn run_watched(

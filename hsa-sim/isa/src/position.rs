@@ -3,10 +3,9 @@
 use crate::code::Entry;
 use crate::context::{Context, Stop, Temporaries};
 use crate::observer::Watch;
-use crate::row::lanes;
 use crate::space::Lds;
-use crate::wave::{Mode, Wave};
-use crate::{Class, Effects, Memory, MemoryOp, Register};
+use crate::wave::{ACC, EXEC, Mode, Wave};
+use crate::{Class, Effects, Memory, MemoryOp, Register, RegisterSet};
 
 /// A wave and the instruction that it is at.
 pub struct Position<'a> {
@@ -58,16 +57,31 @@ impl WaveReplica {
         self.0.pc
     }
 
+    /// Makes that another instruction. A copy of a wave is already past the one that the wave is at.
+    pub fn jump_to(&mut self, pc: u64) {
+        self.0.pc = pc;
+    }
+
     /// Becomes equal to another.
     pub fn copy_from(&mut self, other: &Self) {
         self.0.copy_from(&other.0);
     }
 
-    /// Sets a vector register in the active lanes.
-    pub fn set_vector(&mut self, number: u16, value: u32) {
-        for lane in lanes(self.0.exec()) {
-            self.0.v[usize::from(number)][lane] = value;
+    /// The registers in which it differs from another, or `None` if their scratch differs.
+    pub fn differences(&self, Self(other): &Self) -> Option<RegisterSet> {
+        let (own, mut found) = (&self.0, RegisterSet::default());
+        for number in (0..EXEC).filter(|&number| own.s[number] != other.s[number]) {
+            found.add_scalars(number, 1);
         }
+        let rows = [0, ACC].map(|bank| bank..bank + own.vector_count.min(ACC));
+        for row in rows
+            .into_iter()
+            .flatten()
+            .filter(|&row| own.v[row] != other.v[row])
+        {
+            found.add_vectors(row, 1);
+        }
+        (own.scratch == other.scratch).then_some(found)
     }
 }
 

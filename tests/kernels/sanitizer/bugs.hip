@@ -300,3 +300,39 @@ KERNEL(past_the_tile_by_pointer) {
   __syncthreads();
   out[threadIdx.x] = element(tile, threadIdx.x + n);
 }
+
+// Each pivot makes a difference to one wave only.
+KERNEL(pivot_replaced_too_soon) {
+  __shared__ int pivot;
+  for (int k = 0; k < n; k++) {
+    if (threadIdx.x == 0) pivot = 70 + 61 * k;  // @pivot_write
+    __syncthreads();
+    if (threadIdx.x == pivot) out[k] = x[k];  // @pivot_read
+  }
+}
+
+// The first round throws the carry away, and the second uses it.
+KERNEL(carry_replaced_too_soon) {
+  __shared__ float carry;
+#pragma nounroll
+  for (int k = 0; k < n; k++) {
+    float value = x[256 * k + threadIdx.x] + 1;
+    if (k > 0) value += carry;
+    out[256 * k + threadIdx.x] = value;
+    if (threadIdx.x == 255) carry = value;  // @carry_write
+    __syncthreads();
+  }
+}
+
+// Every wave loads the step, but only the third keeps it, in a register that is stored much later.
+KERNEL(step_replaced_too_soon) {
+  __shared__ float step;
+  float sum = 0;
+  for (int k = 0; k < n; k++) {
+    if (threadIdx.x == 0) step = k;  // @step_write
+    __syncthreads();
+    float value = step;
+    sum += threadIdx.x / 64 == 2 ? value : 1;
+  }
+  out[threadIdx.x] = sum;
+}

@@ -297,3 +297,19 @@ KERNEL(mixes_two_atomics) {
   if (threadIdx.x & 64) atomicAdd(out, 1);
   else __hip_atomic_fetch_max((float*)out, 0.0f, __ATOMIC_RELAXED, AGENT);
 }
+
+// x[0] + x[64] + x[128] + x[192]. Every wave loads the sum in every turn, and one uses it.
+KERNEL(waves_take_turns) {
+  __shared__ int sum;
+  int value = x[threadIdx.x];
+  if (threadIdx.x == 0) sum = 0;
+  __syncthreads();
+  for (int turn = 0; turn < x[0] - 9; turn++) {
+    bool is_mine = threadIdx.x == 64 * turn;
+    if (is_mine) value += sum;
+    work[256 * blockIdx.x + threadIdx.x] = value;
+    if (is_mine) sum = value;
+    __syncthreads();
+  }
+  *out = sum;
+}

@@ -32,6 +32,7 @@ fn run_all(file: &str, except: &[&str]) {
         ("leader_keeps_a_total", x[..3].iter().sum()),
         ("leader_adds_a_carry", x[0] + x[256] + x[512] + x[1]),
         ("sums_the_waves_before", x[..256].iter().step_by(64).sum()),
+        ("waves_take_turns", x[..256].iter().step_by(64).sum()),
         ("meets_at_a_counter", x[255]),
         ("mixes_two_atomics", (GROUPS * ITEMS / 2) as i32),
     ] {

@@ -19,7 +19,7 @@ pub(crate) const SCRATCH_RESOURCE: [u32; 4] = [
 const GRANULE: u32 = 1024 / LANES as u32;
 const POISON: u32 = u32::MAX;
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub(crate) struct Scratch {
     /// Only as many as have been reached.
     rows: Vec<Row>,

@@ -47,8 +47,6 @@ pub struct GroupChecker {
     barrier_step: u32,
     barrier: Barrier,
     lds: LdsShadow,
-    /// How many accesses to LDS the instruction has made.
-    lds_accesses: usize,
     speculation: Speculation,
     regions: Regions,
     replicas: Replicas,
@@ -76,7 +74,7 @@ impl GroupChecker {
         self.barrier_step = self.step;
         self.barrier.open();
         self.lds.start(dispatch.group_segment_size, self.step);
-        self.speculation.start(kernel.spec.id);
+        self.speculation.start(kernel.spec.id, self.waves.len());
         self.regions.start(kernel.spec.id);
         self.replicas.reset();
         self.postponed = None;

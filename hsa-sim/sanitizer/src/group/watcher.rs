@@ -42,6 +42,9 @@ impl Watcher<'_> {
         let lane = position.exec().trailing_zeros() as usize % LANES;
         group.actor.item = (position.wave() * LANES + lane) as u16;
         group.actor.pc = pc;
+        if group.speculation.watches(position.wave()) {
+            group.speculation.watch(position)?;
+        }
         let wave = &mut group.waves[position.wave()];
         if wave.jumped {
             wave.jumped = false;
@@ -59,8 +62,12 @@ impl Watcher<'_> {
             Class::Compute | Class::Branch(_) => {}
             Class::Memory(path, op) => {
                 group.step = group.step.saturating_add(1);
-                (group.op, group.lds_accesses) = (Some(op), 0);
+                group.op = Some(op);
                 group.returns_value = !effects.writes.is_empty();
+                let excuses_loads = checks.race && !self.kernel.spec.pedantic.race;
+                if (path, op) == (Path::Lds, MemoryOp::Load) && excuses_loads {
+                    group.speculation.expect_load(position);
+                }
                 wave.waits.issue(effects, path, op, pc, group.step);
                 if let MemoryOp::Cache(CacheOp::WriteBackDie | CacheOp::WriteBackL2) = op {
                     self.kernel.ordering.write_back(&group.accessor(Kind::Flag));
@@ -142,10 +149,11 @@ impl Watcher<'_> {
             }
         }
         let mut accessor = group.accessor(kind);
-        if kind == Kind::Read && checks.race && !kernel.spec.pedantic.race {
-            (group.speculation).note(group.actor, group.lds_accesses, &offsets);
+        match kind {
+            Kind::Read => group.speculation.note_load(group.actor, &offsets),
+            _ if checks.race => group.speculation.note_store(&offsets, access.contents),
+            _ => {}
         }
-        group.lds_accesses += 1;
         let judge = checks.race.then_some(Judge {
             ordering: &kernel.ordering,
             code: self.code,
@@ -247,6 +255,7 @@ impl Observer for Watcher<'_> {
         if matches!(effects.class, Class::Compute | Class::Branch(_))
             && !(wave.jumped | wave.met_grid | self.group.replicas.are_running())
             && !wave.waits.concern(effects)
+            && !self.group.speculation.watches(position.wave())
         {
             return Ok(false);
         }
@@ -254,15 +263,14 @@ impl Observer for Watcher<'_> {
     }
 
     fn restart(&mut self, position: &Position) {
-        self.group.lds_accesses = 0;
         self.group.replicas.start(position, &self.group.lds.gaps());
     }
 
     fn after(&mut self, position: &mut Position) -> Verdict {
         let group = &mut *self.group;
-        if group.speculation.has_work() {
+        if group.speculation.has_doubts() {
             let kernel = (self.kernel.launch(), self.code);
-            let checked = (group.speculation).after(position, kernel, || group.lds.gaps());
+            let checked = (group.speculation).decide(position, kernel, &group.lds.gaps());
             group.halt_on(checked)?;
         }
         if !group.replicas.are_running() {
@@ -296,6 +304,7 @@ impl Observer for Watcher<'_> {
         let group = &mut *self.group;
         group.barrier.open();
         group.lds.pass_barrier();
+        group.speculation.pass_barrier();
         group.postponed.iter_mut().for_each(Postponed::pass_barrier);
         group.barrier_step = group.step;
         let known = group.waves.iter().map(|wave| wave.known).max();

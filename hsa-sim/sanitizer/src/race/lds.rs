@@ -352,13 +352,23 @@ impl Suspect<'_> {
 
     /// Fails, unless one side is a load whose value may not matter.
     fn weigh(&self, accessor: &Accessor, earlier: Stamp, speculation: &mut Speculation) -> Checked {
-        let finding = || self.race(accessor, earlier);
-        let reader = match (accessor.kind, earlier.kind) {
-            (Kind::Read, _) => accessor.actor,
-            (_, Kind::Read) => earlier.actor(accessor.actor),
+        let bytes = self.offset() + self.within.start..self.offset() + self.within.end;
+        let other = earlier.actor(accessor.actor);
+        let finding = || self.race(accessor, other, earlier.kind);
+        match (accessor.kind, earlier.kind) {
+            (Kind::Read, _) => return speculation.weigh(accessor.actor, bytes, finding),
+            (_, Kind::Read) => speculation.weigh(other, bytes.clone(), finding)?,
             _ => return Err(finding()),
-        };
-        speculation.weigh(reader, self.offset() + self.within.start, finding)
+        }
+        // A cell keeps only two of its readers, and the value may matter to a third. Unless the writer
+        // has acquired something, it races with them all.
+        let races = |reader: &Actor| reader.wave() != accessor.actor.wave() && accessor.known == 0;
+        for reader in Vec::from_iter(speculation.readers_of(bytes.start).filter(races)) {
+            speculation.weigh(reader, bytes.clone(), || {
+                self.race(accessor, reader, Kind::Read)
+            })?;
+        }
+        Ok(())
     }
 
     fn offset(&self) -> usize {
@@ -372,14 +382,13 @@ impl Suspect<'_> {
     }
 
     #[cold]
-    fn race(&self, accessor: &Accessor, earlier: Stamp) -> Box<Finding> {
+    fn race(&self, accessor: &Accessor, other: Actor, other_kind: Kind) -> Box<Finding> {
         let actor = accessor.actor.in_lane(self.lane);
-        let other = earlier.actor(actor);
         let (verb, size) = (accessor.kind.verb(), bytes(self.access.size));
         let action = format!("{verb} {size} at byte {} of LDS", self.offset());
         let byte = self.offset() + self.within.start;
         Finding::new(Mistake::Race, "a race in LDS", actor, action)
-            .and(other, format!("{} byte {byte}", earlier.kind.past_verb()))
+            .and(other, format!("{} byte {byte}", other_kind.past_verb()))
             .note(ADVICE)
     }
 }

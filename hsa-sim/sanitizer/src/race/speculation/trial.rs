@@ -1,26 +1,25 @@
-//! Finds out whether the value of a register makes a difference to what a wave does.
+//! Finds out what difference some bytes of LDS make to a wave, up to its next barrier.
 //!
-//! A copy of the wave runs on by itself several times, with another value each time. It has a copy
-//! of LDS, reads global memory as that is now, and stores nothing there. The value matters if two
-//! runs differ in their branches, their lanes, their global accesses or what they leave in LDS.
+//! A copy of the wave runs by itself several times, with another value there each time. It has a copy
+//! of LDS, reads global memory as that is now, and stores nothing there.
 
 use std::hash::Hasher;
 use std::ops::Range;
 use std::ptr::NonNull;
 
 use hsa_sim_isa::{
-    Access, AccessKind, Class, Executor, Launch, LdsReplica, Memory, Position, WaveReplica,
+    Access, AccessKind, Executor, Launch, LdsReplica, Memory, Position, RegisterSet, WaveReplica,
 };
 use rustc_hash::FxHasher;
 
 use crate::code::Code;
 
-/// A value that has made no difference after so many instructions is taken to make none.
-const MOST_STEPS: usize = 1 << 15;
+/// A wave that gets to no barrier in so many instructions has no excuse.
+const MOST_STEPS: usize = 1 << 20;
 
 /// As integers these are zero, large, negative and very negative, and as floats zero, huge, a NaN
 /// and an ordinary number.
-const VALUES: [u32; 4] = [0, 0x7f7f_7f7f, 0xffff_ffff, 0xbf81_8181];
+const VALUES: [&[u8]; 4] = [&[0; 4], &[0x7f; 4], &[0xff; 4], &[0x81, 0x81, 0x81, 0xbf]];
 
 /// What LDS holds where the other waves have yet to write. Its own poison is a NaN, which would
 /// swallow every difference.
@@ -29,48 +28,58 @@ const PLAIN_BYTE: u8 = 0x3c;
 #[derive(Default)]
 pub(super) struct Trial {
     executor: Executor,
-    wave: WaveReplica,
+    /// The wave that runs, and how the first run has left it.
+    waves: [WaveReplica; 2],
     /// As each run finds it.
     lds: LdsReplica,
 }
 
 impl Trial {
-    /// Takes a copy of LDS, and returns the word at `offset`.
-    pub fn prepare(&mut self, position: &Position, gaps: &[Range<usize>], offset: usize) -> u32 {
+    pub fn copy_lds(&mut self, position: &Position, gaps: &[Range<usize>]) {
         position.copy_lds(&mut self.lds);
         let bytes = self.lds.bytes();
         for gap in gaps {
             let [start, end] = [gap.start, gap.end].map(|at| at.min(bytes.len()));
             bytes[start..end].fill(PLAIN_BYTE);
         }
-        u32::from_le_bytes(std::array::from_fn(|i| {
-            bytes.get(offset + i).copied().unwrap_or(0)
-        }))
     }
 
-    /// `now` is a value that the register might really have had, beside the one that it has.
-    pub fn matters(
+    /// The registers that depend on up to four bytes, or `None` if more does: a branch, the active
+    /// lanes, a global access, or what is left in LDS. `earlier` are values that they have really had.
+    pub fn traces<'a>(
         &mut self,
         launch: &Launch,
         code: Code,
-        wave: &WaveReplica,
-        register: u16,
-        now: u32,
-    ) -> bool {
-        let mut digest_with = |value: Option<u32>| {
-            self.wave.copy_from(wave);
-            if let Some(value) = value {
-                self.wave.set_vector(register, value);
+        start: &WaveReplica,
+        bytes: Range<usize>,
+        earlier: impl Iterator<Item = &'a [u8]>,
+    ) -> Option<RegisterSet> {
+        let present = self.run(launch, code, start, bytes.clone(), &[])?;
+        self.waves.swap(0, 1);
+        let mut registers = RegisterSet::default();
+        for value in earlier.chain(VALUES) {
+            if self.run(launch, code, start, bytes.clone(), value)? != present {
+                return None;
             }
-            self.run(launch, code)
-        };
-        let real = digest_with(None);
-        (VALUES.into_iter().chain([now])).any(|value| digest_with(Some(value)) != real)
+            registers.extend(&self.waves[0].differences(&self.waves[1])?);
+        }
+        Some(registers)
     }
 
-    /// Returns a digest of all that the wave has done.
-    fn run(&mut self, launch: &Launch, code: Code) -> u64 {
-        let mut lds = self.lds.clone();
+    /// Returns a digest of all that the wave has done outside its registers.
+    fn run(
+        &mut self,
+        launch: &Launch,
+        code: Code,
+        start: &WaveReplica,
+        bytes: Range<usize>,
+        value: &[u8],
+    ) -> Option<u64> {
+        let (wave, mut lds) = (&mut self.waves[0], self.lds.clone());
+        wave.copy_from(start);
+        for (byte, value) in lds.bytes()[bytes.clone()].iter_mut().zip(value) {
+            *byte = *value;
+        }
         let mut memory = Sandbox {
             code,
             words: Vec::new(),
@@ -78,17 +87,19 @@ impl Trial {
             digest: FxHasher::default(),
         };
         for _ in 0..MOST_STEPS {
-            match (self.executor).step_alone(launch, &mut self.wave, &mut lds, &mut memory) {
-                Some(Class::Barrier) => memory.digest.write(lds.bytes()),
-                Some(_) => {}
-                None => break,
+            if !self
+                .executor
+                .step_alone(launch, wave, &mut lds, &mut memory)
+            {
+                lds.bytes()[bytes].fill(0);
+                memory.digest.write(lds.bytes());
+                return Some(memory.digest.finish());
             }
             memory.note_change();
-            memory.digest.write_u64(self.wave.pc());
-            memory.digest.write_u64(self.wave.exec());
+            memory.digest.write_u64(wave.pc());
+            memory.digest.write_u64(wave.exec());
         }
-        memory.digest.write(lds.bytes());
-        memory.digest.finish()
+        None
     }
 }
 
@@ -125,7 +136,7 @@ unsafe impl Memory for Sandbox<'_> {
         if access.kind == AccessKind::Fetch {
             outcome?;
         } else {
-            // Without the other waves it may well stray, and then reads zeros.
+            // With another value it may well stray, and then reads zeros.
             self.digest.write_u64(access.address);
         }
         Some(NonNull::from(bytes).cast())
