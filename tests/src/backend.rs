@@ -19,6 +19,13 @@ pub fn rocr_before(major: u32, minor: u32) -> bool {
     rocr_version().unwrap_or((6, 3)) < (major, minor)
 }
 
+/// Whether ROCr listens for importers in this process, as it does once it has shared by a dma-buf.
+pub fn rocr_serves_ipc() -> bool {
+    let name = format!("@hsa{}@", std::process::id());
+    let sockets = std::fs::read("/proc/net/unix").unwrap();
+    String::from_utf8_lossy(&sockets).contains(&name)
+}
+
 /// Has a queue keep the scratch of the suite's kernels between dispatches. For all the waves of an
 /// MI300X that is more than ROCr keeps by default.
 pub const KEEP_SCRATCH: (&str, &str) = ("HSA_SCRATCH_SINGLE_LIMIT", "400000000");

@@ -17,7 +17,9 @@ mod printed;
 mod process;
 mod raw;
 
-pub use backend::{KEEP_SCRATCH, chip, chip_number, gpu, init, rocr_before, rocr_version, runtime};
+pub use backend::{
+    KEEP_SCRATCH, chip, chip_number, gpu, init, rocr_before, rocr_serves_ipc, rocr_version, runtime,
+};
 pub use expect::{PATIENCE, assert_error, wait_until};
 pub use hold::{assert_no_violations, hold_work};
 pub use kernels::{code_object, kernel_file, kernel_path};

@@ -126,6 +126,7 @@ impl ExportedMemory {
         };
         let token = Token::take(allocation.address(), export)
             .map_err(|error| error.on(owner).remedy(super::REMEDY))?;
+        super::note_server(runtime, &raw);
         allocation.note_export();
         Ok(Self {
             handle: IpcHandle::new(Kind::Memory, raw, allocation.len(), lease.number()),

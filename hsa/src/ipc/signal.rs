@@ -39,6 +39,7 @@ impl ExportedSignal {
             )
         }
         .map_err(|error| error.remedy(super::REMEDY))?;
+        super::note_server(runtime, &raw);
         Ok(Self {
             handle: IpcHandle::new(Kind::Signal, raw, 0, lease.number()),
             lease,

@@ -131,7 +131,7 @@ impl Runtime {
     ///
     /// No program needs this. It is refused while any handle lives, a `Runtime` included, after a
     /// fault, and inside a callback. ROCr itself goes on running if HIP or MPI uses it too, or if
-    /// a [kept](Self::kept) queue or mapping would make it crash.
+    /// a [kept](Self::kept) queue or mapping, or its own IPC server, would make it crash.
     #[doc(alias = "hsa_shut_down")]
     pub fn shutdown() -> Result<()> {
         const OPERATION: &str = "shut down the HSA runtime";

@@ -6,7 +6,9 @@ use std::{env, fs, thread};
 use hsa::inject::{Injector, Resource, Rule};
 use hsa::{Barrier, ErrorKind, ExportedMemory, ExportedSignal, ImportedMemory, ImportedSignal};
 use hsa::{IpcHandle, PoolKind, Runtime};
-use hsa_tests::{PATIENCE, Rerun, assert_error, gpu, isolated, runtime, wait_until};
+use hsa_tests::{
+    PATIENCE, Rerun, assert_error, gpu, isolated, rocr_serves_ipc, runtime, wait_until,
+};
 
 use crate::simulator::rig::*;
 
@@ -287,6 +289,29 @@ fn a_failure_at_any_step_releases_the_steps_before() {
         let waiter = open_signal(&signal.handle()).unwrap();
         drop((signal, waiter));
         Runtime::shutdown().unwrap();
-        assert_eq!(injector.ledger().unreleased(), []);
+        let left_running = rocr_serves_ipc().then_some((Resource::Runtime, 0));
+        assert_eq!(injector.ledger().unreleased(), left_running.as_slice());
     });
+}
+
+#[test]
+fn rocr_is_not_shut_down_under_its_server_thread() {
+    let exports: [fn(); 2] = [
+        || drop(ExportedSignal::new(&runtime(), 1).unwrap()),
+        || {
+            let memory = gpu(0).pool(PoolKind::Coarse).unwrap().allocate(64).unwrap();
+            ExportedMemory::new(memory).unwrap();
+        },
+    ];
+    for (mode, export) in MODES.iter().flat_map(|mode| exports.map(|it| (mode, it))) {
+        isolated(mode, || {
+            let injector = Injector::install().unwrap();
+            for _ in 0..2 {
+                export();
+                let (has_server, before) = (rocr_serves_ipc(), injector.calls_to("hsa_shut_down"));
+                Runtime::shutdown().unwrap();
+                assert_eq!(injector.calls_to("hsa_shut_down") == before, has_server);
+            }
+        });
+    }
 }

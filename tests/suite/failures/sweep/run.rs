@@ -6,7 +6,7 @@ use hsa::inject::{Injector, Resource, Rule};
 use hsa::{ErrorKind, Kept, Result, Runtime};
 use hsa_runtime::tool;
 use hsa_tests::driver::Driver;
-use hsa_tests::rocr_before;
+use hsa_tests::{rocr_before, rocr_serves_ipc};
 
 use super::witness::Witness;
 use super::workload::{self, Bench, NULL_FROM_MALLOC, Step};
@@ -68,7 +68,10 @@ fn assert_everything_was_called(injector: Injector) {
     let is_absent = |function: &str| match function {
         "hsa_queue_destroy" => rocr_before(6, 0) || !rocr_before(6, 1),
         // On 5.2 and under a profiler ROCr is left running, once the cooperative queue has been opened.
-        "hsa_shut_down" => rocr_before(6, 0) || std::env::var_os("HSA_TOOLS_LIB").is_some(),
+        // So it is under its own IPC server.
+        "hsa_shut_down" => {
+            rocr_before(6, 0) || std::env::var_os("HSA_TOOLS_LIB").is_some() || rocr_serves_ipc()
+        }
         _ if function.contains("vmem") => rocr_before(6, 1),
         _ if function.contains("dmabuf") => rocr_before(6, 0),
         _ => function.contains("engine") && rocr_before(5, 6),
