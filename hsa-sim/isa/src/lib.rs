@@ -46,7 +46,7 @@ pub use memory::{Access, AccessKind, CacheOp, Memory};
 pub use memory_ops::GridBarriers;
 pub use observer::{GlobalAccess, LdsAccess, Objection, Observer, Verdict};
 pub use outcome::{Fault, FaultKind, Outcome};
-pub use position::{LdsReplica, Position, Replayed, WaveReplica};
+pub use position::{Differences, LdsReplica, Position, Replayed, WaveReplica};
 pub use workgroup::Workgroup;
 
 /// Work-items in a wave.

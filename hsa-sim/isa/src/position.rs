@@ -3,6 +3,7 @@
 use crate::code::Entry;
 use crate::context::{Context, Stop, Temporaries};
 use crate::observer::Watch;
+use crate::row::Row;
 use crate::space::Lds;
 use crate::wave::{ACC, EXEC, Mode, Wave};
 use crate::{Class, Effects, Memory, MemoryOp, Register, RegisterSet};
@@ -67,21 +68,56 @@ impl WaveReplica {
         self.0.copy_from(&other.0);
     }
 
-    /// The registers in which it differs from another, or `None` if their scratch differs.
-    pub fn differences(&self, Self(other): &Self) -> Option<RegisterSet> {
-        let (own, mut found) = (&self.0, RegisterSet::default());
-        for number in (0..EXEC).filter(|&number| own.s[number] != other.s[number]) {
-            found.add_scalars(number, 1);
+    /// The bits in which its registers differ from another's, or `None` if their scratch differs.
+    pub fn differences(&self, Self(other): &Self) -> Option<Differences> {
+        let own = &self.0;
+        let scalars = (0..EXEC).map(|number| (number, own.s[number] ^ other.s[number]));
+        let banks = [0, ACC].map(|bank| bank..bank + own.vector_count.min(ACC));
+        let rows = banks.into_iter().flatten();
+        let bits = |row: usize| std::array::from_fn(|lane| own.v[row][lane] ^ other.v[row][lane]);
+        (own.scratch == other.scratch).then(|| Differences {
+            scalars: scalars.filter(|&(_, bits)| bits != 0).collect(),
+            vectors: (rows.filter(|&row| own.v[row] != other.v[row]))
+                .map(|row| (row, bits(row)))
+                .collect(),
+        })
+    }
+
+    /// Inverts those bits.
+    pub fn flip(&mut self, differences: &Differences) {
+        for &(number, bits) in &differences.scalars {
+            self.0.s[number] ^= bits;
         }
-        let rows = [0, ACC].map(|bank| bank..bank + own.vector_count.min(ACC));
-        for row in rows
-            .into_iter()
-            .flatten()
-            .filter(|&row| own.v[row] != other.v[row])
-        {
-            found.add_vectors(row, 1);
+        for (row, bits) in &differences.vectors {
+            (self.0.v[*row].iter_mut().zip(bits)).for_each(|(value, bits)| *value ^= bits);
         }
-        (own.scratch == other.scratch).then_some(found)
+    }
+}
+
+/// Bits of a wave's registers.
+#[derive(PartialEq)]
+pub struct Differences {
+    scalars: Vec<(u8, u32)>,
+    vectors: Vec<(usize, Row)>,
+}
+
+impl Differences {
+    /// The registers that have any.
+    pub fn registers(&self) -> RegisterSet {
+        let mut set = RegisterSet::default();
+        (self.scalars.iter()).for_each(|&(number, _)| set.add_scalars(number, 1));
+        (self.vectors.iter()).for_each(|&(row, _)| set.add_vectors(row, 1));
+        set
+    }
+
+    /// Forgets the bits of these registers.
+    pub fn remove(&mut self, registers: &RegisterSet) {
+        for register in registers.common(registers) {
+            match register {
+                Register::Scalar(number) => self.scalars.retain(|it| it.0 != number),
+                Register::Vector(row) => self.vectors.retain(|it| it.0 != usize::from(row)),
+            }
+        }
     }
 }
 

@@ -336,3 +336,42 @@ KERNEL(step_replaced_too_soon) {
   }
   out[threadIdx.x] = sum;
 }
+
+// The next round's first store replaces the winner, whom only one wave would have recognised.
+KERNEL(winner_replaced_too_soon) {
+  __shared__ int owners[256];
+  float mine = x[threadIdx.x] + 1;
+  for (int k = 0; k < n; k++) {
+    owners[threadIdx.x] = threadIdx.x;  // @winner_write
+    __syncthreads();
+    if (threadIdx.x == 0) owners[0] = 70 + 61 * k;
+    __syncthreads();
+    if (threadIdx.x == owners[0]) mine = 0;  // @winner_read
+  }
+  out[threadIdx.x] = mine;
+}
+
+// The wave that clears the flag also sets it, so the others store the value that is there.
+KERNEL(flag_cleared_unawaited) {
+  __shared__ int has_changed;
+  if (threadIdx.x == 0) has_changed = 0;  // @changed_clear
+  APART;
+  if (threadIdx.x % 64 == n) has_changed = 1;  // @changed_set
+  __syncthreads();
+  out[threadIdx.x] = has_changed;
+}
+
+KERNEL(flag_cleared_by_one_group) {
+  if (blockIdx.x == 0 && threadIdx.x == 0) *out = 0;  // @global_clear
+  __syncthreads();
+  if (threadIdx.x >= n) *out = 1;  // @global_set
+}
+
+// The compiler makes one instruction of the two stores.
+KERNEL(flag_cleared_by_a_lane) {
+  __shared__ int has_changed;
+  if (threadIdx.x == 0) has_changed = 0;
+  if (threadIdx.x % 64 >= n) has_changed = 1;
+  __syncthreads();
+  out[threadIdx.x] = has_changed;
+}

@@ -313,3 +313,44 @@ KERNEL(waves_take_turns) {
   }
   *out = sum;
 }
+
+// x[256] + x[767]. The compiler puts the load before the barrier, and the select after it.
+KERNEL(leader_chooses_late) {
+  __shared__ int carry, tile[256];
+  if (threadIdx.x == 0) carry = 0;
+  __syncthreads();
+  for (int i = 0; i < x[0] - 10; i++) {
+    int value = x[256 * i + threadIdx.x], chosen = threadIdx.x == 0 ? carry : value;
+    tile[threadIdx.x] = value;
+    if (threadIdx.x == 0) carry = value;
+    __syncthreads();
+    work[256 * blockIdx.x + threadIdx.x] = tile[255 - threadIdx.x] + chosen;
+    __syncthreads();
+  }
+  *out = work[256 * blockIdx.x];
+}
+
+// x[0] + 1. After the added load, each wave waits for the last one, which no copy of it can do alone.
+KERNEL(leader_adds_and_all_wait) {
+  __shared__ int carry, is_ready;
+  if (threadIdx.x == 0) carry = 1, is_ready = 0;
+  __syncthreads();
+  int value = x[threadIdx.x];
+  if (threadIdx.x == 0) value += carry;
+  work[256 * blockIdx.x + threadIdx.x] = value;
+  if (threadIdx.x == 0) carry = value;
+  if (threadIdx.x == 255) __hip_atomic_store(&is_ready, 1, __ATOMIC_RELEASE, GROUP);
+  while (!__hip_atomic_load(&is_ready, __ATOMIC_ACQUIRE, GROUP)) {}
+  __syncthreads();
+  *out = carry;
+}
+
+// 2. A flag in each kind of memory is cleared, and after a barrier set by every wave.
+KERNEL(clears_then_all_set) {
+  __shared__ int flag;
+  if (threadIdx.x == 0) flag = work[blockIdx.x] = 0;
+  __syncthreads();
+  if (x[threadIdx.x] > 500) flag = work[blockIdx.x] = 1;
+  __syncthreads();
+  *out = flag + work[blockIdx.x];
+}

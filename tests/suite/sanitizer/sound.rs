@@ -33,6 +33,9 @@ fn run_all(file: &str, except: &[&str]) {
         ("leader_adds_a_carry", x[0] + x[256] + x[512] + x[1]),
         ("sums_the_waves_before", x[..256].iter().step_by(64).sum()),
         ("waves_take_turns", x[..256].iter().step_by(64).sum()),
+        ("leader_chooses_late", x[256] + x[767]),
+        ("leader_adds_and_all_wait", x[0] + 1),
+        ("clears_then_all_set", 2),
         ("meets_at_a_counter", x[255]),
         ("mixes_two_atomics", (GROUPS * ITEMS / 2) as i32),
     ] {
@@ -64,6 +67,7 @@ fn unoptimised() {
         "flag_at_group_scope",
         "counts_under_a_bit_lock",
         "meets_at_a_counter",
+        "leader_adds_and_all_wait",
         "mixes_two_atomics",
     ];
     isolated(&[], || run_all("sanitizer/sound_O0.hsaco", &polling));

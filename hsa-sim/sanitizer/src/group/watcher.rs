@@ -43,7 +43,8 @@ impl Watcher<'_> {
         group.actor.item = (position.wave() * LANES + lane) as u16;
         group.actor.pc = pc;
         if group.speculation.watches(position.wave()) {
-            group.speculation.watch(position)?;
+            let kernel = (self.kernel.launch(), self.code);
+            (group.speculation).watch(position, kernel, || group.lds.gaps())?;
         }
         let wave = &mut group.waves[position.wave()];
         if wave.jumped {
@@ -151,7 +152,7 @@ impl Watcher<'_> {
         let mut accessor = group.accessor(kind);
         match kind {
             Kind::Read => group.speculation.note_load(group.actor, &offsets),
-            _ if checks.race => group.speculation.note_store(&offsets, access.contents),
+            _ if checks.race => group.speculation.note_store(access.contents),
             _ => {}
         }
         let judge = checks.race.then_some(Judge {

@@ -45,7 +45,7 @@ pub(crate) struct Race {
 }
 
 /// A store that is unordered with the present access, and a byte of it as it was before.
-/// They race only if the present access changes the byte.
+/// They race only if the present access changes the byte, or another store has already.
 struct Doubt {
     address: u64,
     old: u8,
@@ -127,6 +127,8 @@ impl GlobalShadow {
         if is_update {
             return judge.update(&mut pages, &range, perform);
         }
+        let may_set_a_flag = kind == Kind::Write && len <= 4 && pages.len() == 1;
+        let mut replaced = None;
         for (number, page) in &mut pages {
             let base = *number * PAGE;
             // On gfx90a a streaming load bypasses L1 too.
@@ -136,12 +138,22 @@ impl GlobalShadow {
             page.visit(&judge.entry(base, &range), |line, part| {
                 let repeats = line.may_concern(part) && judge.examine(line, part, base)?;
                 if !repeats && !is_atomic_load {
+                    if may_set_a_flag && let Some(store) = line.own_store_under(part) {
+                        replaced = Some((store, contents(shown)));
+                    }
                     line.record(part, |old| judge.is_before(old));
                 }
                 Ok::<_, Box<Race>>(())
             })?;
         }
         perform();
+        // If a group clears a flag and sets it, another that sets it races with the clearing.
+        if let Some((store, _)) = replaced.filter(|&(_, old)| old != contents(shown)) {
+            let Ok(()) = pages[0].1.visit(&store, |line, part| {
+                line.record(part, |_| false);
+                Ok::<_, Infallible>(())
+            });
+        }
         let verdict = judge.finish();
         if verdict.is_err() {
             // If the stores prove to be atomic, a load acquires from this one.
@@ -149,6 +161,11 @@ impl GlobalShadow {
         }
         verdict
     }
+}
+
+/// The bytes of an access, if they are at most eight.
+fn contents(shown: &GlobalAccess) -> u64 {
+    (shown.bytes.iter()).fold(0, |all, it| all << 8 | u64::from(it.load(Relaxed)))
 }
 
 /// Neighbouring pages have different shards.
@@ -164,12 +181,7 @@ impl Judge<'_> {
         range: &Range<u64>,
         perform: &mut dyn FnMut(),
     ) -> Result<(), Box<Race>> {
-        let contents = || {
-            self.shown
-                .bytes
-                .iter()
-                .fold(0, |all, it| all << 8 | u64::from(it.load(Relaxed)))
-        };
+        let contents = || contents(self.shown);
         self.ordering.release(self.accessor.release());
         let old = contents();
         perform();
@@ -216,6 +228,7 @@ impl Judge<'_> {
             size: self.shown.size as u8,
             kind,
             is_repeated: false,
+            is_overwritten: false,
             is_cached: self.accessor.is_cached,
             group: actor.group as u32,
             pc: actor.pc as u32,
@@ -249,6 +262,9 @@ impl Judge<'_> {
             let Some(common) = old.overlap(new) else {
                 continue;
             };
+            if old.is_overwritten && new.kind != Kind::Write {
+                continue;
+            }
             if old.kind == Kind::Flag {
                 self.acquires |= new.kind == Kind::Read;
                 continue;
@@ -309,7 +325,7 @@ impl Judge<'_> {
     fn finish(&mut self) -> Result<(), Box<Race>> {
         for doubt in &self.doubts {
             let byte = &self.shown.bytes[(doubt.address - self.shown.access.address) as usize];
-            if byte.load(Relaxed) != doubt.old {
+            if byte.load(Relaxed) != doubt.old || doubt.earlier.is_overwritten {
                 return Err(self.race(doubt.address, &doubt.earlier));
             }
         }

@@ -62,7 +62,7 @@ impl Stamp {
 struct Cell {
     write: Stamp,
     /// Reads and arithmetic atomics, of two different waves if there are so many. A later writer
-    /// then differs from at least one.
+    /// then differs from at least one. A store is here if its own wave has since stored another value.
     others: [Stamp; 2],
     /// A bit for each wave that has stored the same value as `write`, unordered with it.
     writers: u16,
@@ -226,6 +226,7 @@ impl LdsShadow {
         let is_foreign = |stamp: Stamp| stamp.step > since && stamp.wave() != wave;
         let count = access.size >> self.shift;
         let (first_item, mut last) = (Stamp::new(accessor), None);
+        let may_set_a_flag = kind == Kind::Write && judge.is_some() && offsets.only().is_some();
         for lane in lanes(offsets.inside) {
             let first = offsets.of(lane) >> self.shift;
             if kind == Kind::Read && last.replace(first) == Some(first) {
@@ -233,21 +234,28 @@ impl LdsShadow {
             }
             let stamp = first_item.in_lane(lane);
             for (index, cell) in self.cells[first..first + count].iter_mut().enumerate() {
+                let suspect = || Suspect {
+                    access,
+                    lane,
+                    within: index << self.shift..(index + 1) << self.shift,
+                };
                 let conflicts = |other: Stamp| other.kind != kind && is_foreign(other);
                 if (is_foreign(cell.write)
                     || conflicts(cell.others[0])
                     || conflicts(cell.others[1]))
                     && let Some(judge) = &mut judge
+                    && suspect().judge(cell, accessor, judge)? == Outcome::Repeats
                 {
-                    let suspect = Suspect {
-                        access,
-                        lane,
-                        within: index << self.shift..(index + 1) << self.shift,
-                    };
-                    if suspect.judge(cell, accessor, judge)? == Outcome::Repeats {
-                        cell.writers |= 1 << wave;
-                        continue;
-                    }
+                    cell.writers |= 1 << wave;
+                    continue;
+                }
+                // If a wave clears a flag and sets it, another that sets it races with the clearing.
+                if may_set_a_flag
+                    && cell.write.step > since
+                    && (cell.write.kind, cell.write.wave()) == (Kind::Write, wave)
+                    && suspect().changes(cell.write, stamp)
+                {
+                    cell.add_other(cell.write, since);
                 }
                 if matches!(kind, Kind::Write | Kind::Flag) {
                     self.written += usize::from(cell.write.step <= self.start_step);
@@ -326,13 +334,18 @@ impl Suspect<'_> {
                 cell.write.kind = Kind::Flag;
                 ordering.acquire(accessor);
             } else if kind == Kind::Write && self.stores_the_same() {
-                return Ok(Outcome::Repeats);
+                let races = |other: &Stamp| other.kind == kind && !is_ordered(*other, accessor);
+                return match cell.others.into_iter().find(races) {
+                    Some(other) => Err(self.race(accessor, other.actor(actor), kind)),
+                    None => Ok(Outcome::Repeats),
+                };
             } else if kind != Kind::Read || cell.writers >> actor.wave() & 1 == 0 {
                 self.weigh(accessor, write, judge.speculation)?;
             }
         }
         for other in cell.others {
-            if kind == Kind::Flag || other.kind == kind || is_ordered(other, accessor) {
+            let is_harmless = kind == Kind::Flag || [kind, Kind::Write].contains(&other.kind);
+            if is_harmless || is_ordered(other, accessor) {
                 continue;
             }
             let is_excused = || match (other.kind, kind) {
@@ -379,6 +392,16 @@ impl Suspect<'_> {
         let old = &self.access.contents[self.offset()..];
         let mut within = self.within.clone();
         within.all(|index| old[index] == self.access.stored_byte(self.lane, index))
+    }
+
+    /// Whether this store, `own`, has another value than its wave's `last` one. A compiler may merge
+    /// two stores into one instruction, whose lanes then differ.
+    fn changes(&self, last: Stamp, own: Stamp) -> bool {
+        if last.step != own.step {
+            return !self.stores_the_same();
+        }
+        let stored = |lane| (self.within.clone()).map(move |at| self.access.stored_byte(lane, at));
+        stored(self.lane).ne(stored(usize::from(last.item) % LANES))
     }
 
     #[cold]

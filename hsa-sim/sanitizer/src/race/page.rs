@@ -32,6 +32,8 @@ pub(super) struct Entry {
     pub kind: Kind,
     /// Other waves have stored the same values, unordered with it.
     pub is_repeated: bool,
+    /// It is a store, and its group has since stored another value there.
+    pub is_overwritten: bool,
     /// It is a store that stays in its die's L2.
     pub is_cached: bool,
     pub group: u32,
@@ -116,6 +118,25 @@ impl Line {
         concerning & part.touched != 0
     }
 
+    /// The store of the same group that a store is about to replace, marked as overwritten.
+    #[inline]
+    pub fn own_store_under(&self, part: &Part) -> Option<Entry> {
+        if self.present[Kind::Write as usize] & part.touched == 0 {
+            return None;
+        }
+        let new = &part.entry;
+        let is_store = |old: &&Entry| old.kind == Kind::Write && !old.is_overwritten;
+        let mut stores = self.entries.iter().rev().filter(is_store);
+        let old = stores.find(|old| old.overlap(new).is_some())?;
+        (old.group == new.group && old.covers(new)).then_some(Entry {
+            start: new.start,
+            end: new.end,
+            is_overwritten: true,
+            is_cached: false,
+            ..*old
+        })
+    }
+
     /// Remembers an access that does not race. `is_before` tells the entries that happen before it.
     #[inline]
     pub fn record(&mut self, part: &Part, is_before: impl Fn(&Entry) -> bool) {
@@ -123,7 +144,9 @@ impl Line {
         if new.kind == Kind::Write {
             self.witnessed = self.witnessed.map(|mask| mask & !part.touched);
             if self.present.iter().any(|mask| mask & part.touched != 0) {
-                self.entries.retain(|old| !new.covers(old));
+                // The latest that was overwritten stays, until there is another.
+                let stays = |old: &Entry| old.is_overwritten != new.is_overwritten;
+                self.entries.retain(|old| !new.covers(old) || stays(old));
             }
         } else if self.present[new.kind as usize] & part.touched != 0
             && !self.needs(part, is_before)

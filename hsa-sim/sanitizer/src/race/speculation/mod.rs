@@ -7,28 +7,41 @@
 //! So a race with a load that has one address in all lanes is reported only if the value matters to
 //! that wave. The store may come long after the load, so a copy of the wave is kept from before its
 //! first such load since the last barrier. From there a [`Trial`] runs to the next barrier, with other
-//! values in the bytes that raced. If those leave a trace only in registers, the real wave is watched
-//! from that barrier on, and the race is reported when it reads one of them.
+//! values in the bytes that raced. If those leave a [`Trace`] only in registers, the real wave is
+//! watched from that barrier on. When it reads one of them there is another trial, since the select
+//! may come that late.
 
+mod trace;
 mod trial;
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
-use hsa_sim_isa::{Launch, Position, RegisterSet, WaveReplica};
-use rustc_hash::{FxHashMap, FxHashSet};
+use hsa_sim_isa::{Launch, Position, WaveReplica};
+use rustc_hash::FxHashSet;
 
-use self::trial::Trial;
+use self::trace::Trace;
+use self::trial::{Change, Start, Trial};
 use super::Offsets;
 use crate::code::Code;
 use crate::finding::{Actor, Checked, Finding};
 
-/// Of so many stores since the last barrier, the bytes that they replaced are known.
-const MOST_REPLACED: usize = 64;
+/// As integers these are zero, large, negative and very negative, and as floats zero, huge, a NaN
+/// and an ordinary number.
+const VALUES: [&[u8]; 4] = [&[0; 4], &[0x7f; 4], &[0xff; 4], &[0x81, 0x81, 0x81, 0xbf]];
+
+/// The most bytes that a lane loads at once.
+const WIDEST_LOAD: usize = 16;
 /// A wave's registers are watched for its latest races only.
 const MOST_WATCHED: usize = 8;
+/// A trace that the wave has read after so many barriers is being carried along, and so matters.
+const MOST_USES: u8 = 4;
 
-/// A race, and the registers that hold something of the value that was loaded.
-type Trace = (RegisterSet, Box<Finding>);
+/// A trial repeats all that lies between two barriers, which could make the time quadratic. So a
+/// dispatch has so many instructions for trials, and more for each load from LDS that it really
+/// makes. While they are used up, loads are excused untried.
+const FIRST_ALLOWANCE: usize = 1 << 20;
+const ALLOWANCE_FOR_A_LOAD: usize = 16;
 
 #[derive(Default)]
 struct Wave {
@@ -36,10 +49,10 @@ struct Wave {
     copy: Option<Box<WaveReplica>>,
     /// The copy is from after the last barrier.
     is_copied: bool,
-    /// Its loads since then that have one address: by instruction and offset, the size and the reader.
-    loads: FxHashMap<(u64, usize), (usize, Actor)>,
+    /// Its loads since then that have one address: by offset and instruction, the size and the reader.
+    loads: BTreeMap<(usize, u64), (usize, Actor)>,
     /// The offsets that have had their trial since then, or are about to.
-    tried: Vec<usize>,
+    tried: FxHashSet<usize>,
     /// These are watched from the next barrier on.
     traces_ahead: Vec<Trace>,
     traces: Vec<Trace>,
@@ -58,17 +71,19 @@ pub(crate) struct Speculation {
     /// The instructions whose lanes have had different addresses. They need no copy.
     scattered: FxHashSet<u64>,
     waves: Vec<Wave>,
-    /// The offset of each store to one place since the last barrier, and what it found there.
-    replaced: Vec<(usize, Vec<u8>)>,
+    /// LDS as it was at the last barrier. It is empty until something is stored.
+    at_barrier: Vec<u8>,
     /// What the present instruction has left for [`decide`](Self::decide).
     doubts: Vec<Doubt>,
     trial: Option<Box<Trial>>,
+    allowance: isize,
 }
 
 impl Speculation {
     pub fn start(&mut self, dispatch: u64, waves: usize) {
-        if std::mem::replace(&mut self.dispatch, dispatch) != dispatch {
+        if std::mem::replace(&mut self.dispatch, dispatch) != dispatch || self.waves.is_empty() {
             self.scattered.clear();
+            self.allowance = FIRST_ALLOWANCE.cast_signed();
         }
         self.waves.resize_with(waves, Wave::default);
         self.doubts.clear();
@@ -77,25 +92,28 @@ impl Speculation {
     }
 
     pub fn pass_barrier(&mut self) {
-        self.replaced.clear();
-        for wave in self.waves.iter_mut().filter(|wave| wave.is_copied) {
-            wave.is_copied = false;
-            wave.loads.clear();
-            wave.tried.clear();
-            wave.traces.append(&mut wave.traces_ahead);
-            wave.traces
-                .drain(..wave.traces.len().saturating_sub(MOST_WATCHED));
+        self.at_barrier.clear();
+        for wave in &mut self.waves {
+            if std::mem::take(&mut wave.is_copied) {
+                wave.loads.clear();
+                wave.tried.clear();
+            }
+            if !wave.traces_ahead.is_empty() {
+                wave.traces.append(&mut wave.traces_ahead);
+                // Those that are in use are the likeliest to matter.
+                wave.traces.sort_by_key(|trace| trace.uses);
+                (wave.traces).drain(..wave.traces.len().saturating_sub(MOST_WATCHED));
+            }
         }
     }
 
     /// Before a load by a `ds_` instruction. Code without optimisation has none, and adds no loads.
     #[inline]
     pub fn expect_load(&mut self, position: &Position) {
+        self.allowance += ALLOWANCE_FOR_A_LOAD.cast_signed();
         let wave = &mut self.waves[position.wave()];
         if !wave.is_copied && !self.scattered.contains(&position.pc()) {
-            let copy = wave.copy.get_or_insert_default();
-            position.copy_wave(copy);
-            copy.jump_to(position.pc());
+            copy_before(position, wave.copy.get_or_insert_default());
             wave.is_copied = true;
         }
     }
@@ -105,7 +123,7 @@ impl Speculation {
         let wave = &mut self.waves[reader.wave()];
         match (wave.is_copied, offsets.only()) {
             (true, Some(at)) => {
-                _ = (wave.loads).insert((reader.pc, at), (offsets.size.into(), reader))
+                _ = (wave.loads).insert((at, reader.pc), (offsets.size.into(), reader))
             }
             (true, None) => _ = self.scattered.insert(reader.pc),
             (false, _) => {}
@@ -114,22 +132,17 @@ impl Speculation {
 
     /// `contents` is LDS before the store.
     #[inline]
-    pub fn note_store(&mut self, offsets: &Offsets, contents: &[u8]) {
-        if let Some(offset) = offsets
-            .only()
-            .filter(|_| self.replaced.len() < MOST_REPLACED)
-        {
-            let old = &contents[offset..offset + usize::from(offsets.size)];
-            self.replaced.push((offset, old.to_vec()));
+    pub fn note_store(&mut self, contents: &[u8]) {
+        if self.at_barrier.is_empty() {
+            self.at_barrier.extend_from_slice(contents);
         }
     }
 
     /// The loads of one address that have covered a byte since the last barrier.
     pub fn readers_of(&self, byte: usize) -> impl Iterator<Item = Actor> {
-        let loads = self.waves.iter().flat_map(|wave| &wave.loads);
-        loads.filter_map(move |(&(_, at), &(size, reader))| {
-            (at..at + size).contains(&byte).then_some(reader)
-        })
+        let near = (byte.saturating_sub(WIDEST_LOAD), 0)..(byte + 1, 0);
+        let loads = (self.waves.iter()).flat_map(move |wave| wave.loads.range(near.clone()));
+        loads.filter_map(move |(&(at, _), &(size, reader))| (byte < at + size).then_some(reader))
     }
 
     /// Weighs a race between a store and `reader`'s load of these bytes. It fails now if the load
@@ -145,8 +158,7 @@ impl Speculation {
         if !self.readers_of(bytes.start).any(is_it) {
             return Err(finding());
         }
-        if !self.waves[wave].tried.contains(&bytes.start) {
-            self.waves[wave].tried.push(bytes.start);
+        if self.allowance > 0 && self.waves[wave].tried.insert(bytes.start) {
             let finding = finding();
             self.doubts.push(Doubt {
                 wave,
@@ -172,22 +184,25 @@ impl Speculation {
     ) -> Checked {
         let trial = self.trial.get_or_insert_default();
         trial.copy_lds(position, gaps);
-        for Doubt {
-            wave,
-            bytes,
-            finding,
-        } in self.doubts.drain(..)
-        {
-            let earlier = self
-                .replaced
-                .iter()
-                .filter_map(|(at, old)| old.get(bytes.start.checked_sub(*at)?..bytes.end - at));
-            let wave = &mut self.waves[wave];
-            let copy = wave.copy.as_deref();
-            match copy.and_then(|copy| trial.traces(launch, code, copy, bytes.clone(), earlier)) {
-                None => return Err(finding),
-                Some(registers) if registers.is_empty() => {}
-                Some(registers) => wave.traces_ahead.push((registers, finding)),
+        for doubt in self.doubts.drain(..) {
+            let (wave, changed) = (&mut self.waves[doubt.wave], &doubt.bytes);
+            let Some(copy) = wave.copy.as_deref().filter(|_| self.allowance > 0) else {
+                continue;
+            };
+            let start = Start {
+                launch,
+                code,
+                wave: copy,
+                changed,
+            };
+            // An index may matter only if it is the wave's own, so its real value is tried too.
+            let real = self.at_barrier.get(changed.clone()).into_iter();
+            let values = real.chain(VALUES.map(|value| &value[..changed.len()]));
+            let left = trial.compare(start, values.map(|it| Change::Lds(changed.start, it)));
+            self.allowance -= std::mem::take(&mut trial.spent).cast_signed();
+            match left {
+                Some(left) => wave.traces_ahead.extend(Trace::new(left, 0, doubt.finding)),
+                None => return Err(doubt.finding),
             }
         }
         Ok(())
@@ -200,18 +215,46 @@ impl Speculation {
 
     /// Before each instruction of a wave that is [watched](Self::watches).
     #[cold]
-    pub fn watch(&mut self, position: &Position) -> Checked {
-        let (traces, effects) = (&mut self.waves[position.wave()].traces, position.effects());
+    pub fn watch(
+        &mut self,
+        position: &Position,
+        (launch, code): (&Launch, Code),
+        gaps: impl Fn() -> Vec<Range<usize>>,
+    ) -> Checked {
+        let (wave, effects) = (&mut self.waves[position.wave()], position.effects());
         // With no lane active, it is going through a branch that it has not taken.
-        let is_used =
-            |(registers, _): &Trace| position.exec() != 0 && registers.meets(&effects.reads);
-        if let Some(index) = traces.iter().position(is_used) {
-            return Err(traces.swap_remove(index).1);
+        let is_used = |trace: &Trace| position.exec() != 0 && trace.registers.meets(&effects.reads);
+        while let Some(index) = wave.traces.iter().position(is_used) {
+            let trace = wave.traces.remove(index);
+            if trace.uses == MOST_USES {
+                return Err(trace.finding);
+            }
+            let (trial, mut copy) = (self.trial.get_or_insert_default(), WaveReplica::default());
+            trial.copy_lds(position, &gaps());
+            copy_before(position, &mut copy);
+            let start = Start {
+                launch,
+                code,
+                wave: &copy,
+                changed: &(0..0),
+            };
+            let left = trial.compare(start, trace.differences.iter().map(Change::Registers));
+            self.allowance -= std::mem::take(&mut trial.spent).cast_signed();
+            match left {
+                Some(left) => {
+                    (wave.traces_ahead).extend(Trace::new(left, trace.uses + 1, trace.finding))
+                }
+                None => return Err(trace.finding),
+            }
         }
-        traces.retain_mut(|(registers, _)| {
-            registers.remove(&effects.writes);
-            !registers.is_empty()
-        });
+        (wave.traces).retain_mut(|trace| trace.overwrite(&effects.writes));
         Ok(())
     }
+}
+
+/// Copies a wave as it is before its instruction.
+#[inline]
+fn copy_before(position: &Position, copy: &mut WaveReplica) {
+    position.copy_wave(copy);
+    copy.jump_to(position.pc());
 }

@@ -1,37 +1,66 @@
-//! Finds out what difference some bytes of LDS make to a wave, up to its next barrier.
+//! Finds out what difference a value makes to a wave, up to its next barrier.
 //!
-//! A copy of the wave runs by itself several times, with another value there each time. It has a copy
-//! of LDS, reads global memory as that is now, and stores nothing there.
+//! A copy of the wave runs by itself several times, with another value each time. It has a copy of
+//! LDS, reads global memory as that is now, and stores nothing there.
 
 use std::hash::Hasher;
 use std::ops::Range;
 use std::ptr::NonNull;
 
 use hsa_sim_isa::{
-    Access, AccessKind, Executor, Launch, LdsReplica, Memory, Position, RegisterSet, WaveReplica,
+    Access, AccessKind, Differences, Executor, Launch, LdsReplica, Memory, Position, WaveReplica,
 };
 use rustc_hash::FxHasher;
 
 use crate::code::Code;
 
-/// A wave that gets to no barrier in so many instructions has no excuse.
-const MOST_STEPS: usize = 1 << 20;
+/// A copy that gets to no barrier in so many instructions is taken to wait for another wave.
+const MOST_STEPS: usize = 1 << 22;
+/// Only so many of its instructions are then compared.
+const STEPS_IF_WAITING: usize = 1 << 14;
 
-/// As integers these are zero, large, negative and very negative, and as floats zero, huge, a NaN
-/// and an ordinary number.
-const VALUES: [&[u8]; 4] = [&[0; 4], &[0x7f; 4], &[0xff; 4], &[0x81, 0x81, 0x81, 0xbf]];
+/// Copying and hashing this much LDS takes about as long as an instruction.
+const BYTES_FOR_A_STEP: usize = 256;
 
 /// What LDS holds where the other waves have yet to write. Its own poison is a NaN, which would
 /// swallow every difference.
 const PLAIN_BYTE: u8 = 0x3c;
 
+/// What one run is given in place of the truth.
+#[derive(Clone, Copy)]
+pub(super) enum Change<'a> {
+    /// These bytes at this offset of LDS.
+    Lds(usize, &'a [u8]),
+    Registers(&'a Differences),
+}
+
+/// Where the runs start.
+#[derive(Clone, Copy)]
+pub(super) struct Start<'a> {
+    pub launch: &'a Launch,
+    pub code: Code<'a>,
+    pub wave: &'a WaveReplica,
+    /// The bytes of LDS that are changed, and so may differ at the end.
+    pub changed: &'a Range<usize>,
+}
+
+/// How a run went.
+#[derive(Clone, Copy, PartialEq)]
+struct Run {
+    steps: usize,
+    /// Of all that the wave has done outside its registers.
+    digest: u64,
+}
+
 #[derive(Default)]
 pub(super) struct Trial {
     executor: Executor,
-    /// The wave that runs, and how the first run has left it.
+    /// The wave that runs, and how the unchanged run has left it.
     waves: [WaveReplica; 2],
     /// As each run finds it.
     lds: LdsReplica,
+    /// What the runs have cost, in instructions.
+    pub spent: usize,
 }
 
 impl Trial {
@@ -44,62 +73,63 @@ impl Trial {
         }
     }
 
-    /// The registers that depend on up to four bytes, or `None` if more does: a branch, the active
-    /// lanes, a global access, or what is left in LDS. `earlier` are values that they have really had.
-    pub fn traces<'a>(
+    /// What the changes leave in the registers, or `None` if one of them does more than that: if it
+    /// alters a branch, the active lanes, a global access, or what is left in LDS.
+    pub fn compare<'a>(
         &mut self,
-        launch: &Launch,
-        code: Code,
-        start: &WaveReplica,
-        bytes: Range<usize>,
-        earlier: impl Iterator<Item = &'a [u8]>,
-    ) -> Option<RegisterSet> {
-        let present = self.run(launch, code, start, bytes.clone(), &[])?;
-        self.waves.swap(0, 1);
-        let mut registers = RegisterSet::default();
-        for value in earlier.chain(VALUES) {
-            if self.run(launch, code, start, bytes.clone(), value)? != present {
-                return None;
-            }
-            registers.extend(&self.waves[0].differences(&self.waves[1])?);
+        start: Start,
+        changes: impl Iterator<Item = Change<'a>>,
+    ) -> Option<Vec<Differences>> {
+        let mut unchanged = self.run(start, None, MOST_STEPS);
+        let is_waiting = unchanged.steps == MOST_STEPS;
+        if is_waiting {
+            unchanged = self.run(start, None, STEPS_IF_WAITING);
         }
-        Some(registers)
+        self.waves.swap(0, 1);
+        let mut left = Vec::new();
+        for change in changes {
+            if self.run(start, Some(change), unchanged.steps) != unchanged {
+                // Other groups may have changed global memory in between, and then nothing is known.
+                let is_repeatable = self.run(start, None, unchanged.steps) == unchanged;
+                return (!is_repeatable).then(Vec::new);
+            }
+            if !is_waiting {
+                let differences = self.waves[0].differences(&self.waves[1])?;
+                if !differences.registers().is_empty() && !left.contains(&differences) {
+                    left.push(differences);
+                }
+            }
+        }
+        Some(left)
     }
 
-    /// Returns a digest of all that the wave has done outside its registers.
-    fn run(
-        &mut self,
-        launch: &Launch,
-        code: Code,
-        start: &WaveReplica,
-        bytes: Range<usize>,
-        value: &[u8],
-    ) -> Option<u64> {
+    fn run(&mut self, start: Start, change: Option<Change>, most_steps: usize) -> Run {
         let (wave, mut lds) = (&mut self.waves[0], self.lds.clone());
-        wave.copy_from(start);
-        for (byte, value) in lds.bytes()[bytes.clone()].iter_mut().zip(value) {
-            *byte = *value;
+        wave.copy_from(start.wave);
+        match change {
+            Some(Change::Lds(at, value)) => lds.bytes()[at..][..value.len()].copy_from_slice(value),
+            Some(Change::Registers(differences)) => wave.flip(differences),
+            None => {}
         }
         let mut memory = Sandbox {
-            code,
+            code: start.code,
             words: Vec::new(),
             is_changed: false,
             digest: FxHasher::default(),
         };
-        for _ in 0..MOST_STEPS {
-            if !self
-                .executor
-                .step_alone(launch, wave, &mut lds, &mut memory)
-            {
-                lds.bytes()[bytes].fill(0);
-                memory.digest.write(lds.bytes());
-                return Some(memory.digest.finish());
-            }
+        let (mut steps, mut goes_on) = (0, true);
+        while goes_on && steps < most_steps {
+            goes_on = (self.executor).step_alone(start.launch, wave, &mut lds, &mut memory);
+            steps += 1;
             memory.note_change();
             memory.digest.write_u64(wave.pc());
             memory.digest.write_u64(wave.exec());
         }
-        None
+        lds.bytes()[start.changed.clone()].fill(0);
+        memory.digest.write(lds.bytes());
+        self.spent += steps + lds.bytes().len() / BYTES_FOR_A_STEP;
+        let digest = memory.digest.finish();
+        Run { steps, digest }
     }
 }
 
