@@ -20,7 +20,7 @@ pub(crate) struct Entry {
     pub is_vector: bool,
     /// Guesses at the entries that follow when it does not jump, and when it does.
     pub successors: [Cell<usize>; 2],
-    pub effects: Box<Effects>,
+    pub effects: Effects,
     /// The operands that a load overwrites, which must be put back if it is restarted.
     pub overwritten: Box<[Register]>,
 }
@@ -86,7 +86,7 @@ fn fetch(chip: Chip, pc: u64, memory: &mut dyn Memory) -> Result<Entry, FaultKin
         _ => Box::default(),
     };
     Ok(Entry {
-        effects: Box::new(effects),
+        effects,
         overwritten,
         action: instruction
             .action

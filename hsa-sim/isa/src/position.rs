@@ -175,7 +175,7 @@ impl Position<'_> {
         LdsReplica(lds): &mut LdsReplica,
         memory: &mut dyn Memory,
     ) -> Replayed {
-        let Effects { writes, class, .. } = &*self.entry.effects;
+        let Effects { writes, class, .. } = &self.entry.effects;
         if *class == Class::GridBarrier {
             // The wave alone is counted there.
             wave.pc = self.wave.pc;

@@ -17,41 +17,52 @@ pub(crate) fn lanes(mut mask: u64) -> impl Iterator<Item = usize> {
     })
 }
 
-/// Each lane's bit in half a mask. A table vectorises on any host, unlike a shift by the lane.
-const BITS: [u32; 32] = {
-    let mut bits = [1; 32];
-    let mut bit = 0;
-    while bit < 32 {
-        bits[bit] <<= bit;
-        bit += 1;
+/// What [`spread`] makes of each byte of a mask.
+static SPREAD: [[u32; 8]; 256] = {
+    let mut table = [[0; 8]; 256];
+    let mut at = 0;
+    while at < 256 * 8 {
+        let (byte, bit) = (at / 8, at % 8);
+        table[byte][bit] = if byte >> bit & 1 == 0 { 0 } else { u32::MAX };
+        at += 1;
     }
-    bits
+    table
 };
 
 /// Sets each lane of the mask to all ones, and the others to zero.
 #[inline(always)]
 pub(crate) fn spread(mask: u64, row: &mut Row) {
-    for (half, word) in row
-        .as_chunks_mut::<32>()
-        .0
-        .iter_mut()
-        .zip([mask as u32, (mask >> 32) as u32])
-    {
-        for (lane, bit) in half.iter_mut().zip(&BITS) {
-            *lane = if word & bit == *bit { u32::MAX } else { 0 };
-        }
+    for (part, byte) in row.as_chunks_mut().0.iter_mut().zip(mask.to_le_bytes()) {
+        *part = SPREAD[usize::from(byte)];
     }
 }
 
-/// The reverse of [`spread`].
+/// The reverse of [`spread`]. The compiler would go through the lanes one by one.
+#[cfg(target_arch = "x86_64")]
 #[inline(always)]
 pub(crate) fn collect(row: &Row) -> u64 {
-    let (mut low, mut high) = (0, 0);
-    for (lane, bit) in BITS.iter().enumerate() {
-        low |= row[lane] & bit;
-        high |= row[lane + 32] & bit;
+    use std::arch::x86_64::{__m128i, _mm_movemask_epi8, _mm_packs_epi16, _mm_packs_epi32};
+
+    let mut mask = 0;
+    for (index, part) in row.as_chunks::<16>().0.iter().enumerate() {
+        let [a, b, c, d]: [__m128i; 4] = bytemuck::cast(*part);
+        // SAFETY: these need only SSE2, which every x86-64 has.
+        let bits = unsafe {
+            _mm_movemask_epi8(_mm_packs_epi16(
+                _mm_packs_epi32(a, b),
+                _mm_packs_epi32(c, d),
+            ))
+        };
+        mask |= u64::from(bits as u16) << (16 * index);
     }
-    u64::from(low) | u64::from(high) << 32
+    mask
+}
+
+/// The reverse of [`spread`].
+#[cfg(not(target_arch = "x86_64"))]
+#[inline(always)]
+pub(crate) fn collect(row: &Row) -> u64 {
+    (row.iter().rev()).fold(0, |mask, lane| mask << 1 | u64::from(lane & 1))
 }
 
 /// Copies the lanes of the mask.
