@@ -95,7 +95,9 @@ def main():
     values = random.integers(0, 10, 1024, np.int32)
     for cooperative in (False, True):
         bins = Tensor(np.zeros(10, np.int32))
-        count[(4,)](Tensor(values), bins, BLOCK=256, launch_cooperative_grid=cooperative)
+        count[(4,)](
+            Tensor(values), bins, BLOCK=256, launch_cooperative_grid=cooperative
+        )
         np.testing.assert_array_equal(bins.numpy(), np.bincount(values))
 
     try:

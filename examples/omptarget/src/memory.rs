@@ -79,7 +79,8 @@ impl Memory {
             buffer.with_context(|| format!("{address:#x} was not allocated on this device"))?;
         // SAFETY: every kernel that may use it has been waited for. Without this its reuse would
         // also wait for those of deferred constructs.
-        Ok(unsafe { self.stream.revoke_ptr(&buffer)? })
+        unsafe { self.stream.revoke_ptr(&buffer) }?;
+        Ok(())
     }
 
     pub fn write(&mut self, address: u64, bytes: &[u8]) -> Result<()> {
