@@ -1,4 +1,5 @@
-//! `cargo xtask lint`: rustfmt, clippy and rustdoc over every package, and ruff over the Python.
+//! `cargo xtask lint`: rustfmt, clippy and rustdoc over every package, ruff over the Python, and a
+//! check on the oldest Rust that the crates state.
 
 use std::collections::BTreeSet;
 
@@ -6,6 +7,7 @@ use anyhow::Result;
 use xshell::{Shell, cmd};
 
 use crate::packages;
+use crate::with_rocr::prepend;
 
 const RUFF: &str = "ruff==0.17.8";
 
@@ -39,6 +41,23 @@ pub fn run() -> Result<()> {
         "{python} -m ruff format --no-cache --check {scripts...}"
     )
     .run()?;
+    use_oldest_rust(&sh)?;
+    sh.set_var("CARGO_TARGET_DIR", crate::root().join("target/oldest-rust"));
+    Ok(cmd!(sh, "cargo check --quiet --locked --workspace --all-targets").run()?)
+}
+
+/// Installs the release that `rust-version` names, and has the shell's commands use it.
+pub fn use_oldest_rust(sh: &Shell) -> Result<()> {
+    let oldest = concat!("rust=", env!("CARGO_PKG_RUST_VERSION"));
+    let toolchain = packages::conda("oldest-rust", &[oldest])?;
+    let (path, with_toolchain) = prepend("PATH", [toolchain.join("bin")])?;
+    sh.set_var(path, with_toolchain);
+    sh.set_var("RUSTC", toolchain.join("bin/rustc"));
+    // conda's rustc expects conda's C compiler.
+    sh.set_var(
+        "CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_LINKER",
+        "/usr/bin/cc",
+    );
     Ok(())
 }
 

@@ -55,7 +55,7 @@ enum Command {
     /// Rebuild the checked-in code objects from their sources
     Kernels(kernels::Args),
 
-    /// Check formatting, clippy and the documentation of every package
+    /// Check formatting, clippy, the documentation and the oldest Rust
     Lint,
 
     /// Check the interpreter against LLVM, the device library and the host

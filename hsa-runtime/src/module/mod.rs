@@ -202,7 +202,7 @@ impl Module {
     /// The variable, after the number of its code object.
     fn find_variable(&self, name: &str) -> Result<(usize, &hsa_object::Variable)> {
         self.0.library.find_variable(name).map_err(|cause| {
-            let operation = format_args!("find the variable `{name}`");
+            let operation = format!("find the variable `{name}`");
             let error = Error::new(ErrorKind::NotFound, operation, cause.to_string());
             error.on(self.device().agent()).with_source(cause)
         })
@@ -249,7 +249,7 @@ impl Module {
         {
             let element = std::any::type_name::<T>();
             let reason = format!("its {size} bytes are no whole number of aligned {element}");
-            let operation = format_args!("find the variable `{name}`");
+            let operation = format!("find the variable `{name}`");
             let error = Error::new(ErrorKind::InvalidArgument, operation, reason);
             return Err(error.on(device.agent()).remedy("ask for its own type"));
         }

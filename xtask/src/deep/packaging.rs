@@ -7,9 +7,6 @@ use anyhow::{Context, Result, ensure};
 use cargo_metadata::MetadataCommand;
 use xshell::{Shell, cmd};
 
-use crate::packages;
-use crate::with_rocr::prepend;
-
 pub fn run() -> Result<()> {
     let sh = crate::shell()?;
     let outside = sh.create_temp_dir()?;
@@ -38,22 +35,10 @@ pub fn run() -> Result<()> {
     eprintln!("-- cargo package");
     let patches = package(&sh, outside)?;
 
-    eprintln!("-- the packaged crates and the workspace, on the oldest Rust that they state");
-    let oldest = concat!("rust=", env!("CARGO_PKG_RUST_VERSION"));
-    let toolchain = packages::conda("oldest-rust", &[oldest])?;
-    let (path, with_toolchain) = prepend("PATH", [toolchain.join("bin")])?;
-    sh.set_var(path, with_toolchain);
-    sh.set_var("RUSTC", toolchain.join("bin/rustc"));
-    // conda's rustc expects conda's C compiler.
-    sh.set_var(
-        "CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_LINKER",
-        "/usr/bin/cc",
-    );
+    eprintln!("-- the packaged crates, on the oldest Rust that they state");
+    crate::lint::use_oldest_rust(&sh)?;
     let version = concat!("version = \"", env!("CARGO_PKG_VERSION"), "\"");
-    run_readme_program(&sh, "from-crates", version, &patches)?;
-    sh.change_dir("hsa-rs");
-    cmd!(sh, "cargo check --quiet --locked --workspace --all-targets").run()?;
-    Ok(())
+    run_readme_program(&sh, "from-crates", version, &patches)
 }
 
 /// Packages and unpacks every crate that is for publishing. Returns the section of a manifest that
