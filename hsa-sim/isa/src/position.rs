@@ -1,5 +1,7 @@
 //! A wave at an instruction, as an observer sees it, and copies of it that run in step.
 
+use std::ops::Range;
+
 use crate::code::Entry;
 use crate::context::{Context, Stop, Temporaries};
 use crate::observer::Watch;
@@ -33,6 +35,17 @@ impl LdsReplica {
     /// Its contents.
     pub fn bytes(&mut self) -> &mut [u8] {
         self.0.contents_mut()
+    }
+
+    /// Sets each byte of these ranges, as far as they lie in LDS, to what `byte_at` gives for its offset.
+    pub fn fill(&mut self, ranges: &[Range<usize>], byte_at: impl Fn(usize) -> u8) {
+        let bytes = self.bytes();
+        for range in ranges {
+            let [start, end] = [range.start, range.end].map(|at| at.min(bytes.len()));
+            for (offset, byte) in (start..).zip(&mut bytes[start..end]) {
+                *byte = byte_at(offset);
+            }
+        }
     }
 }
 

@@ -87,13 +87,7 @@ impl Replicas {
         self.running = true;
         for (lds, fill) in self.lds.iter_mut().zip(FILLS) {
             position.copy_lds(lds);
-            let bytes = lds.bytes();
-            for gap in gaps_in_lds {
-                let [start, end] = [gap.start, gap.end].map(|at| at.min(bytes.len()));
-                for (offset, byte) in (start..).zip(&mut bytes[start..end]) {
-                    *byte = fill.at(offset);
-                }
-            }
+            lds.fill(gaps_in_lds, |offset| fill.at(offset));
         }
         self.prepare(position);
     }

@@ -66,11 +66,7 @@ pub(super) struct Trial {
 impl Trial {
     pub fn copy_lds(&mut self, position: &Position, gaps: &[Range<usize>]) {
         position.copy_lds(&mut self.lds);
-        let bytes = self.lds.bytes();
-        for gap in gaps {
-            let [start, end] = [gap.start, gap.end].map(|at| at.min(bytes.len()));
-            bytes[start..end].fill(PLAIN_BYTE);
-        }
+        self.lds.fill(gaps, |_| PLAIN_BYTE);
     }
 
     /// What the changes leave in the registers, or `None` if one of them does more than that: if it
