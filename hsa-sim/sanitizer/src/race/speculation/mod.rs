@@ -121,12 +121,12 @@ impl Speculation {
     #[inline]
     pub fn note_load(&mut self, reader: Actor, offsets: &Offsets) {
         let wave = &mut self.waves[reader.wave()];
-        match (wave.is_copied, offsets.only()) {
-            (true, Some(at)) => {
-                _ = (wave.loads).insert((at, reader.pc), (offsets.size.into(), reader))
-            }
-            (true, None) => _ = self.scattered.insert(reader.pc),
-            (false, _) => {}
+        if !wave.is_copied {
+            return;
+        }
+        match offsets.only() {
+            Some(at) => _ = (wave.loads).insert((at, reader.pc), (offsets.size.into(), reader)),
+            None => _ = self.scattered.insert(reader.pc),
         }
     }
 
