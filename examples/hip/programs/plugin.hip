@@ -22,11 +22,11 @@ void start() {
   OK(hipMemcpy(bytes, large, sizeof bytes, hipMemcpyDeviceToHost));
   CHECK(bytes[sizeof bytes - 1] == 3);
 
-  // AMD's library hangs at a host function here, and ends the process at a fault.
+  bool has_run = false;
+  OK(hipLaunchHostFunc(NULL, [](void *has_run) { *(bool *)has_run = true; }, &has_run));
+  CHECK(fetch(number) == 7 && has_run);
+
   if (getenv("FAULT")) {
-    bool has_run = false;
-    OK(hipLaunchHostFunc(NULL, [](void *has_run) { *(bool *)has_run = true; }, &has_run));
-    CHECK(fetch(number) == 7 && has_run);
     if (!strcmp(getenv("FAULT"), "trap")) trap<<<1, 1>>>();
     else append<<<1, 1>>>((int *)0x1234000, 1);
     CHECK(hipDeviceSynchronize() != hipSuccess);
@@ -44,8 +44,7 @@ int main(int argc, char **argv) {
   char path[4096];
   snprintf(path, sizeof path, "%s.so", argv[0]);
   void *library = dlopen(path, RTLD_NOW);
-  if (!library) return puts(dlerror()), 1;
-  SHOW(dlclose(library));
+  if (!library || dlclose(library)) return fputs(dlerror(), stderr), 1;
 }
 
 #endif

@@ -93,10 +93,13 @@ fn exports(library: &Path) -> Result<BTreeSet<String>> {
     Ok(functions.collect())
 }
 
+/// AMD's library is no oracle here, since HIP 6.3.3 deadlocks with itself on a busy machine. Inside
+/// `dlclose`, which holds the dynamic linker's lock, `__hipUnregisterFatBinary` waits for ROCr's
+/// event thread, and that needs the lock to register the destructor of a thread-local of HIP's.
 fn check_plugin(compiler: &Compiler, release: &Release) -> Result<()> {
     let (libraries, program) = (&release.libraries, compiler.build_plugin(&release.file)?);
-    compare(&program, &[], libraries)?;
     for setting in [&libraries.ours, &libraries.embedded] {
+        output(&program, &[], setting)?;
         for fault in ["0x1234000", "trap"] {
             let [_, said] = output(
                 &program,
