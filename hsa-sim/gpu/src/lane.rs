@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 use std::thread::Thread;
 use std::time::{Duration, Instant};
 
+use hsa_sim_sanitizer::demangle;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
@@ -86,7 +87,7 @@ impl fmt::Display for Work {
                 index,
                 kernel: Some(kernel),
                 ..
-            } => write!(f, "kernel {} (packet {index} of ", kernel.name),
+            } => write!(f, "kernel {} (packet {index} of ", demangle(&kernel.name)),
             Task::Kernel { index, object, .. } => {
                 write!(f, "the kernel at {object:#x} (packet {index} of ")
             }

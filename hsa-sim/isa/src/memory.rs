@@ -17,6 +17,18 @@ pub enum AccessKind {
     Fetch,
 }
 
+impl AccessKind {
+    /// What a report says that a work-item does.
+    pub fn verb(self) -> &'static str {
+        match self {
+            Self::Read => "reads",
+            Self::Write => "writes",
+            Self::Atomic => "atomically changes",
+            Self::Fetch => "executes",
+        }
+    }
+}
+
 /// Bytes that a wave touches, every one of them. Lanes that touch adjacent bytes share an access.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Access {

@@ -33,4 +33,4 @@ pub use buffers::{Arguments, Buffers, Slice, Ticket};
 pub use finding::{Finding, Mistake};
 pub use group::GroupChecker;
 pub use kernel::{Checks, KernelChecker, KernelSpec};
-pub use report::{CodeObject, Report};
+pub use report::{CodeObject, Report, demangle};

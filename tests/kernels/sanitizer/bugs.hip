@@ -375,3 +375,9 @@ KERNEL(flag_cleared_by_a_lane) {
   __syncthreads();
   out[threadIdx.x] = has_changed;
 }
+
+// Its name is mangled.
+template <class T> __global__ void count_at(const float* x, T* out, int n) {
+  atomicAdd((int*)out + n, 1);
+}
+template __global__ void count_at(const float*, float*, int);

@@ -62,6 +62,23 @@ fn a_buffer_ends_at_its_last_byte() {
 }
 
 #[test]
+fn a_stray_atomic_and_its_kernel_are_named_as_in_the_source() {
+    // In the buffer's padding, just before its mapping, and far from any.
+    for (index, check) in [(100, "bounds"), (-1, "bounds"), (i32::MIN, "mapping")] {
+        with(&EMBEDDED, |rig| {
+            let mut out = rig.stream.zeros(100).unwrap();
+            let x = rig.stream.zeros(1).unwrap();
+            let outcome = rig.run_on("count_at<float>", 1, &x, &mut out, index);
+            let words = [
+                "kernel void count_at<float>(float const*, float*, int) (packet",
+                "atomically changes 4 bytes",
+            ];
+            assert_found(outcome, check, &words);
+        });
+    }
+}
+
+#[test]
 fn host_buffers_have_their_bounds_too() {
     with(&EMBEDDED, |rig| {
         let x = rig.stream.zeros(1).unwrap();

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use hsa_sim_isa::{AccessKind, Fault, FaultKind, Launch};
+use hsa_sim_isa::{Fault, FaultKind, Launch};
 use hsa_sim_sanitizer::{
     Checks, Finding, GroupChecker, KernelChecker, KernelSpec, Mistake, Report, Ticket,
 };
@@ -87,12 +87,7 @@ impl Stopped {
                 Violation::new(check_of(mistake), gpu, self.finding.address, String::new())
             }
             (_, FaultKind::Memory(access)) if access.address >> 48 == 0 => {
-                let verb = match access.kind {
-                    AccessKind::Read => "reads",
-                    AccessKind::Write | AccessKind::Atomic => "writes",
-                    AccessKind::Fetch => "executes",
-                };
-                refusal(verb, access.address, access.len)
+                refusal(access.kind.verb(), access.address, access.len)
             }
             (_, &FaultKind::MisalignedAtomic(address)) => {
                 refusal("has an atomic on the", address, 4)

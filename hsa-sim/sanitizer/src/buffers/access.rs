@@ -165,7 +165,7 @@ fn examine(
             ..actor
         };
         let blame = Blame::new(spec, buffer, start, title);
-        let verb = if writes { "writes" } else { "reads" };
+        let verb = shown.access.kind.verb();
         let action = format!("{verb} {} at {}", bytes(shown.size), blame.place);
         let mut finding = Finding::new(mistake, blame.title, actor, action).at(address);
         finding.notes = blame.notes;
@@ -283,11 +283,7 @@ pub(crate) fn overrun(spec: &KernelSpec, access: Access, actor: Actor) -> Option
     let (hit, _) = spec.ticket.find(access.address + u64::from(access.len) - 1);
     let buffer =
         nearest_argument(spec, access.address).filter(|_| spec.checks.bounds && hit.is_none())?;
-    let verb = if access.kind == AccessKind::Read {
-        "reads"
-    } else {
-        "writes"
-    };
+    let verb = access.kind.verb();
     let place = buffer.describe(access.address, spec.ticket.arguments());
     let action = format!("{verb} {} at {place}", bytes(access.len as usize));
     let finding = Finding::new(Mistake::Bounds, OUTSIDE, actor, action);

@@ -127,7 +127,7 @@ impl Watcher<'_> {
         if let Some(lane) = outside.filter(|_| checks.lds) {
             let action = format!(
                 "{} {} at byte {} of the group's {size} bytes of LDS",
-                group.kind(access.kind).verb(),
+                access.kind.verb(),
                 bytes(access.size),
                 (access.addresses[lane] as u32).cast_signed(),
             );

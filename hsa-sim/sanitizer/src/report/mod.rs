@@ -7,8 +7,8 @@ use std::fmt::{Display, Write};
 use hsa_sim_isa::Launch;
 
 use crate::finding::{Finding, Side};
-pub use source::CodeObject;
 use source::Frame;
+pub use source::{CodeObject, demangle};
 
 /// A finding in words.
 #[derive(Clone, Debug)]

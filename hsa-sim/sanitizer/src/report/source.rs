@@ -1,5 +1,6 @@
 //! From the address of an instruction to lines of source, through DWARF.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use addr2line::gimli::{Dwarf, EndianSlice, LittleEndian};
@@ -69,6 +70,11 @@ impl fmt::Display for Frame {
     }
 }
 
+/// A function's name as its source has it.
+pub fn demangle(symbol: &str) -> Cow<'_, str> {
+    addr2line::demangle_auto(symbol.into(), None)
+}
+
 /// The frames of these instructions, innermost first. There is at least one for each.
 pub(super) fn frames(code: Option<&CodeObject>, pcs: impl Iterator<Item = u64>) -> Vec<Frame> {
     let file = code.and_then(|code| ElfFile64::<object::LittleEndian>::parse(&*code.bytes).ok());
@@ -91,7 +97,7 @@ pub(super) fn frames(code: Option<&CodeObject>, pcs: impl Iterator<Item = u64>) 
                 it.kind() == SymbolKind::Text && address.wrapping_sub(it.address()) < it.size()
             });
         let name = symbol.as_ref().and_then(|it| it.name().ok());
-        let name = name.map(|name| addr2line::demangle_auto(name.into(), None).into_owned());
+        let name = name.map(|name| demangle(name).into_owned());
         let start = symbol.map_or(address, |it| it.address());
         let place = match &name {
             Some(name) => format!("{name}+{:#x}", address - start),
