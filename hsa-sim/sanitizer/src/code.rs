@@ -3,7 +3,7 @@
 use hsa_sim_isa::{Chip, Effects, decode};
 
 /// Reads the kernel's instructions, or any other memory of its GPU, without its counting as an access.
-pub(crate) type Code<'a> = &'a dyn Fn(u64, &mut [u8]) -> Option<()>;
+pub(crate) type Peek<'a> = &'a dyn Fn(u64, &mut [u8]) -> Option<()>;
 
 /// How many instructions are read at most.
 const REACH: usize = 32;
@@ -21,11 +21,11 @@ pub(crate) struct Instruction {
 pub(crate) fn instructions(
     chip: Chip,
     mut pc: u64,
-    code: Code,
+    peek: Peek,
 ) -> impl Iterator<Item = Instruction> {
     let word = move |address| {
         let mut bytes = [0; 4];
-        code(address, &mut bytes).map(|()| u32::from_le_bytes(bytes))
+        peek(address, &mut bytes).map(|()| u32::from_le_bytes(bytes))
     };
     let next = move || {
         let words = [word(pc)?, word(pc.wrapping_add(4)).unwrap_or(0)];

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use hsa_sim_isa::{Access, AccessKind, Class, GlobalAccess, MemoryOp};
 
 use super::buffer::{Arguments, Buffer, Label};
-use crate::code::{Code, instructions};
+use crate::code::{Peek, instructions};
 use crate::finding::{Actor, Checked, Finding, Mistake, bytes};
 use crate::kernel::KernelSpec;
 
@@ -53,7 +53,7 @@ impl Regions {
         spec: &KernelSpec,
         shown: &GlobalAccess,
         actor: Actor,
-        code: Code,
+        peek: Peek,
     ) -> Checked<Option<&Region>> {
         let access = shown.access;
         let Some(region) = self.find(spec, access.address) else {
@@ -69,7 +69,7 @@ impl Regions {
         let range = access.address..access.address + u64::from(len);
         let allowed = &region.allowed[usize::from(writes)];
         if range.start < allowed.start || allowed.end < range.end {
-            examine(spec, shown, range, actor, code)?;
+            examine(spec, shown, range, actor, peek)?;
         }
         Ok(Some(region))
     }
@@ -141,7 +141,7 @@ fn examine(
     shown: &GlobalAccess,
     range: Range<u64>,
     actor: Actor,
-    code: Code,
+    peek: Peek,
 ) -> Checked {
     let writes = shown.access.kind != AccessKind::Read;
     let (mut buffer, mut same) = (None, 0..0);
@@ -157,7 +157,7 @@ fn examine(
         let start = range.start + (index * shown.size) as u64;
         let is_partly_allowed =
             || (start..start + 4).any(|at| judge(spec, buffer, at, writes).is_none());
-        if may_change_part_of_a_word(spec, shown, actor, code) && is_partly_allowed() {
+        if may_change_part_of_a_word(spec, shown, actor, peek) && is_partly_allowed() {
             continue;
         }
         let actor = Actor {
@@ -180,10 +180,10 @@ fn may_change_part_of_a_word(
     spec: &KernelSpec,
     shown: &GlobalAccess,
     actor: Actor,
-    code: Code,
+    peek: Peek,
 ) -> bool {
     let swaps_soon = || {
-        instructions(spec.launch.dispatch().chip, actor.pc, code)
+        instructions(spec.launch.dispatch().chip, actor.pc, peek)
             .any(|it| matches!(it.effects.class, Class::Memory(_, MemoryOp::CompareSwap)))
     };
     let is_word = shown.size == 4 && shown.access.address.is_multiple_of(4);

@@ -81,16 +81,16 @@ impl GroupChecker {
         self.finding = None;
     }
 
-    /// What to run the group under. `code` reads memory of its GPU, such as its instructions.
+    /// What to run the group under. `peek` reads memory of its GPU, such as its instructions.
     pub fn observer<'a>(
         &'a mut self,
         kernel: &'a KernelChecker,
-        code: &'a dyn Fn(u64, &mut [u8]) -> Option<()>,
+        peek: &'a dyn Fn(u64, &mut [u8]) -> Option<()>,
     ) -> impl Observer {
         Watcher {
             group: self,
             kernel,
-            code,
+            peek,
         }
     }
 

@@ -7,7 +7,7 @@ use hsa_sim_isa::{
 
 use super::GroupChecker;
 use super::strays::OUTSIDE_LDS;
-use crate::code::Code;
+use crate::code::Peek;
 use crate::finding::{Checked, Finding, Mistake, bytes, lanes};
 use crate::kernel::KernelChecker;
 use crate::race::{Judge, Kind, Offsets, Site};
@@ -20,7 +20,7 @@ const FAR_OUTSIDE_LDS: std::ops::Range<u32> = 1 << 20..1 << 24;
 pub(super) struct Watcher<'a> {
     pub group: &'a mut GroupChecker,
     pub kernel: &'a KernelChecker,
-    pub code: Code<'a>,
+    pub peek: Peek<'a>,
 }
 
 impl Watcher<'_> {
@@ -43,7 +43,7 @@ impl Watcher<'_> {
         group.actor.item = (position.wave() * LANES + lane) as u16;
         group.actor.pc = pc;
         if group.speculation.watches(position.wave()) {
-            let kernel = (self.kernel.launch(), self.code);
+            let kernel = (self.kernel.launch(), self.peek);
             (group.speculation).watch(position, kernel, || group.lds.gaps())?;
         }
         let wave = &mut group.waves[position.wave()];
@@ -102,7 +102,7 @@ impl Watcher<'_> {
             kernel: self.kernel,
             pc: self.group.actor.pc,
             returns_value: self.group.returns_value,
-            code: self.code,
+            peek: self.peek,
         }
     }
 
@@ -157,7 +157,7 @@ impl Watcher<'_> {
         }
         let judge = checks.race.then_some(Judge {
             ordering: &kernel.ordering,
-            code: self.code,
+            peek: self.peek,
             speculation: &mut group.speculation,
         });
         group.lds.access(access, &offsets, &mut accessor, judge)?;
@@ -190,7 +190,7 @@ impl Watcher<'_> {
         if !is_constant {
             let found = group
                 .regions
-                .check(&kernel.spec, shown, accessor.actor, self.code)?;
+                .check(&kernel.spec, shown, accessor.actor, self.peek)?;
             may_race = !found.is_some_and(|region| region.is_read_only);
             buffer = found.map(|region| &region.buffer);
             // Other memory may be fine-grained, which L2 does not keep.
@@ -223,7 +223,7 @@ impl Watcher<'_> {
                 shown,
                 &mut accessor,
                 &kernel.ordering,
-                self.code,
+                self.peek,
                 &mut perform,
             ),
             None => {
@@ -270,7 +270,7 @@ impl Observer for Watcher<'_> {
     fn after(&mut self, position: &mut Position) -> Verdict {
         let group = &mut *self.group;
         if group.speculation.has_doubts() {
-            let kernel = (self.kernel.launch(), self.code);
+            let kernel = (self.kernel.launch(), self.peek);
             let checked = (group.speculation).decide(position, kernel, &group.lds.gaps());
             group.halt_on(checked)?;
         }

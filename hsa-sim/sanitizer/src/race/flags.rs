@@ -5,7 +5,7 @@
 use hsa_sim_isa::{Access, Chip, LdsAccess};
 
 use super::order::Kind;
-use crate::code::Code;
+use crate::code::Peek;
 use crate::finding::lanes;
 use crate::kernel::KernelChecker;
 
@@ -18,7 +18,7 @@ pub(crate) struct Site<'a> {
     pub kernel: &'a KernelChecker,
     pub pc: u64,
     pub returns_value: bool,
-    pub code: Code<'a>,
+    pub peek: Peek<'a>,
 }
 
 impl Site<'_> {
@@ -41,7 +41,7 @@ impl Site<'_> {
             (Kind::Write, WIDE) => {
                 only_offset(access).is_some()
                     && self.is_lenient()
-                    && self.kernel.ordering.is_awaited(self.pc, self.code)
+                    && self.kernel.ordering.is_awaited(self.pc, self.peek)
             }
             (Kind::Write, 4) => {
                 self.kernel.spec.is_openmp && self.is_lenient() && raises_flag(access)
@@ -60,7 +60,7 @@ impl Site<'_> {
     fn takes_lock(&self) -> bool {
         self.returns_value
             && self.kernel.spec.checks.race
-            && self.kernel.ordering.polls(self.pc, self.code)
+            && self.kernel.ordering.polls(self.pc, self.peek)
     }
 
     fn is_gfx942(&self) -> bool {

@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 use super::order::{Accessor, Earlier, Kind, Ordering, Release};
 use super::page::{Entry, Line, PAGE, Page, Part};
 use crate::buffers::Buffer;
-use crate::code::Code;
+use crate::code::Peek;
 use crate::finding::{Actor, Finding, Mistake, bytes};
 use crate::kernel::KernelSpec;
 
@@ -57,7 +57,7 @@ struct Judge<'a> {
     shown: &'a GlobalAccess<'a>,
     accessor: &'a mut Accessor,
     ordering: &'a Ordering,
-    code: Code<'a>,
+    peek: Peek<'a>,
     /// A load that bypasses L1, which makes it atomic or volatile.
     is_atomic_load: bool,
     acquires: bool,
@@ -82,7 +82,7 @@ impl GlobalShadow {
         shown: &GlobalAccess,
         accessor: &mut Accessor,
         ordering: &Ordering,
-        code: Code,
+        peek: Peek,
         perform: &mut dyn FnMut(),
     ) -> Result<(), Box<Race>> {
         let (access, kind) = (shown.access, accessor.kind);
@@ -100,7 +100,7 @@ impl GlobalShadow {
             acquires: is_atomic_load || is_update && accessor.returns_value,
             accessor,
             ordering,
-            code,
+            peek,
             is_atomic_load,
             doubts: Vec::new(),
         };
@@ -276,8 +276,8 @@ impl Judge<'_> {
             if is_harmless || self.is_before(old) {
                 continue;
             }
-            let polls = || new.kind == Kind::Read && self.ordering.polls(actor.pc, self.code);
-            let guesses = |pc| self.ordering.guesses(pc, self.code);
+            let polls = || new.kind == Kind::Read && self.ordering.polls(actor.pc, self.peek);
+            let guesses = |pc| self.ordering.guesses(pc, self.peek);
             match (old.kind, new.kind) {
                 (Kind::Write, _) if is_atomic || polls() => {
                     // The store was atomic after all.
@@ -304,7 +304,7 @@ impl Judge<'_> {
                 }
                 // The reader may be one of those who stored the value.
                 (Kind::Write, Kind::Read) if old.is_repeated => {}
-                (Kind::Read, _) if self.ordering.polls(actor.widen(old.pc), self.code) => {}
+                (Kind::Read, _) if self.ordering.polls(actor.widen(old.pc), self.peek) => {}
                 (Kind::Read, Kind::Write) => readers.push((*old, common)),
                 _ => return Err(self.race(base + u64::from(common.start), old)),
             }

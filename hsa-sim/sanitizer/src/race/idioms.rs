@@ -11,7 +11,7 @@ use hsa_sim_isa::{Chip, Class, Effects, MemoryOp, Path, RegisterSet};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
-use crate::code::{Code, Instruction, instructions};
+use crate::code::{Instruction, Peek, instructions};
 
 pub(super) struct Idioms {
     chip: Chip,
@@ -29,15 +29,15 @@ impl Idioms {
         }
     }
 
-    pub fn polls(&self, pc: u64, code: Code) -> bool {
+    pub fn polls(&self, pc: u64, peek: Peek) -> bool {
         let mut answers = self.answers.lock();
-        *answers.entry(pc).or_insert_with(|| self.examine(pc, code))
+        *answers.entry(pc).or_insert_with(|| self.examine(pc, peek))
     }
 
     /// Whether the load at `pc` only gives a loop on a compare-and-swap its first guess.
-    pub fn guesses(&self, pc: u64, code: Code) -> bool {
+    pub fn guesses(&self, pc: u64, peek: Peek) -> bool {
         let examine = || {
-            let mut following = instructions(self.chip, pc, code).take_while(may_be_in_poll_of(pc));
+            let mut following = instructions(self.chip, pc, peek).take_while(may_be_in_poll_of(pc));
             let load = following.next();
             load.is_some_and(|load| following.any(|it| swaps_at_the_place_of(&it, &load)))
         };
@@ -46,9 +46,9 @@ impl Idioms {
 
     /// Whether the next instruction waits for all stores to LDS, the one at `pc` included, and not
     /// for the sake of a barrier or a return.
-    pub fn is_awaited(&self, pc: u64, code: Code) -> bool {
+    pub fn is_awaited(&self, pc: u64, peek: Peek) -> bool {
         let examine = || {
-            let mut classes = instructions(self.chip, pc, code).map(|it| it.effects.class);
+            let mut classes = instructions(self.chip, pc, peek).map(|it| it.effects.class);
             let is_awaited = matches!(
                 (classes.next(), classes.next()),
                 (_, Some(Class::Wait { local: 0, .. }))
@@ -66,9 +66,9 @@ impl Idioms {
 
     /// A compiler may copy a loop's first load to before the loop, so a load also polls if a loop
     /// that soon follows polls with the same opcode and offset.
-    fn examine(&self, pc: u64, code: Code) -> bool {
+    fn examine(&self, pc: u64, peek: Peek) -> bool {
         let following =
-            Vec::from_iter(instructions(self.chip, pc, code).take_while(may_be_in_poll_of(pc)));
+            Vec::from_iter(instructions(self.chip, pc, peek).take_while(may_be_in_poll_of(pc)));
         let Some(load) = following.first().filter(|it| !it.effects.writes.is_empty()) else {
             return false;
         };
@@ -83,7 +83,7 @@ impl Idioms {
             let Some(end) = later.find(|it| it.mnemonic != "s_cbranch_execz") else {
                 return false;
             };
-            let body = instructions(self.chip, start, code).take_while(|it| it.pc <= end.pc);
+            let body = instructions(self.chip, start, peek).take_while(|it| it.pc <= end.pc);
             let body = Vec::from_iter(body);
             body.last().is_some_and(|last| last.pc == end.pc) && loop_polls(&body, load)
         })

@@ -11,7 +11,7 @@ use hsa_sim_isa::{LANES, LdsAccess};
 use super::offsets::Offsets;
 use super::order::{Accessor, Earlier, Kind, Ordering, Release};
 use super::speculation::Speculation;
-use crate::code::Code;
+use crate::code::Peek;
 use crate::finding::{Actor, Checked, Finding, Mistake, bytes, lanes};
 
 /// With so many reads on the list, they are entered into the shadow.
@@ -211,13 +211,13 @@ impl LdsShadow {
         mut judge: Option<Judge>,
     ) -> Checked {
         let (kind, wave, since) = (accessor.kind, accessor.actor.wave(), accessor.barrier_step);
-        if let Some(Judge { ordering, code, .. }) = judge {
+        if let Some(Judge { ordering, peek, .. }) = judge {
             if !matches!(kind, Kind::Read | Kind::Write) {
                 ordering.release(accessor.release());
                 self.updaters |= 1 << wave;
             } else if kind == Kind::Read
                 && self.updaters & !(1 << wave) != 0
-                && ordering.polls(accessor.actor.pc, code)
+                && ordering.polls(accessor.actor.pc, peek)
             {
                 // The cells cannot tell this, since polls push the atomics out of them.
                 ordering.acquire(accessor);
@@ -276,7 +276,7 @@ impl LdsShadow {
 /// What it takes to tell whether an access races.
 pub(crate) struct Judge<'a> {
     pub ordering: &'a Ordering,
-    pub code: Code<'a>,
+    pub peek: Peek<'a>,
     pub speculation: &'a mut Speculation,
 }
 
@@ -303,7 +303,7 @@ impl Suspect<'_> {
         accessor: &mut Accessor,
         judge: &mut Judge,
     ) -> Checked<Outcome> {
-        let Judge { ordering, code, .. } = *judge;
+        let Judge { ordering, peek, .. } = *judge;
         let (kind, actor, write) = (accessor.kind, accessor.actor, cell.write);
         let is_ordered = |stamp: Stamp, accessor: &Accessor| {
             let earlier = Earlier {
@@ -315,7 +315,7 @@ impl Suspect<'_> {
             };
             ordering.orders(earlier, accessor)
         };
-        let polls = || kind == Kind::Read && ordering.polls(actor.pc, code);
+        let polls = || kind == Kind::Read && ordering.polls(actor.pc, peek);
 
         if write.kind == Kind::Flag {
             if kind == Kind::Read && write.step > accessor.barrier_step {
@@ -349,9 +349,9 @@ impl Suspect<'_> {
                 continue;
             }
             let is_excused = || match (other.kind, kind) {
-                (Kind::Read, _) if ordering.polls(actor.widen(other.pc), code) => true,
-                (Kind::Read, Kind::Arithmetic) => ordering.guesses(actor.widen(other.pc), code),
-                (Kind::Arithmetic, Kind::Read) => ordering.guesses(actor.pc, code),
+                (Kind::Read, _) if ordering.polls(actor.widen(other.pc), peek) => true,
+                (Kind::Read, Kind::Arithmetic) => ordering.guesses(actor.widen(other.pc), peek),
+                (Kind::Arithmetic, Kind::Read) => ordering.guesses(actor.pc, peek),
                 _ => false,
             };
             if polls() {

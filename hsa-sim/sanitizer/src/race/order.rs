@@ -22,7 +22,7 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use super::idioms::Idioms;
-use crate::code::Code;
+use crate::code::Peek;
 use crate::finding::Actor;
 
 /// What an access means for races.
@@ -228,17 +228,17 @@ impl Ordering {
     }
 
     /// Whether the instruction at `pc` polls, and so is an atomic load whatever it looks like.
-    pub fn polls(&self, pc: u64, code: Code) -> bool {
-        self.idioms.polls(pc, code)
+    pub fn polls(&self, pc: u64, peek: Peek) -> bool {
+        self.idioms.polls(pc, peek)
     }
 
     /// Whether the load at `pc` starts a compare-and-swap, and so goes with other waves' atomics.
-    pub fn guesses(&self, pc: u64, code: Code) -> bool {
-        self.idioms.guesses(pc, code)
+    pub fn guesses(&self, pc: u64, peek: Peek) -> bool {
+        self.idioms.guesses(pc, peek)
     }
 
     /// Whether the store at `pc` is awaited at once, as an atomic one in assembly is.
-    pub fn is_awaited(&self, pc: u64, code: Code) -> bool {
-        self.idioms.is_awaited(pc, code)
+    pub fn is_awaited(&self, pc: u64, peek: Peek) -> bool {
+        self.idioms.is_awaited(pc, peek)
     }
 }

@@ -23,7 +23,7 @@ use rustc_hash::FxHashSet;
 use self::trace::Trace;
 use self::trial::{Change, Start, Trial};
 use super::Offsets;
-use crate::code::Code;
+use crate::code::Peek;
 use crate::finding::{Actor, Checked, Finding};
 
 /// As integers these are zero, large, negative and very negative, and as floats zero, huge, a NaN
@@ -179,7 +179,7 @@ impl Speculation {
     pub fn decide(
         &mut self,
         position: &Position,
-        (launch, code): (&Launch, Code),
+        (launch, peek): (&Launch, Peek),
         gaps: &[Range<usize>],
     ) -> Checked {
         let trial = self.trial.get_or_insert_default();
@@ -191,7 +191,7 @@ impl Speculation {
             };
             let start = Start {
                 launch,
-                code,
+                peek,
                 wave: copy,
                 changed,
             };
@@ -218,7 +218,7 @@ impl Speculation {
     pub fn watch(
         &mut self,
         position: &Position,
-        (launch, code): (&Launch, Code),
+        (launch, peek): (&Launch, Peek),
         gaps: impl Fn() -> Vec<Range<usize>>,
     ) -> Checked {
         let (wave, effects) = (&mut self.waves[position.wave()], position.effects());
@@ -234,7 +234,7 @@ impl Speculation {
             copy_before(position, &mut copy);
             let start = Start {
                 launch,
-                code,
+                peek,
                 wave: &copy,
                 changed: &(0..0),
             };

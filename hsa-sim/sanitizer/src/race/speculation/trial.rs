@@ -12,7 +12,7 @@ use hsa_sim_isa::{
 };
 use rustc_hash::FxHasher;
 
-use crate::code::Code;
+use crate::code::Peek;
 
 /// A copy that gets to no barrier in so many instructions is taken to wait for another wave.
 const MOST_STEPS: usize = 1 << 22;
@@ -38,7 +38,7 @@ pub(super) enum Change<'a> {
 #[derive(Clone, Copy)]
 pub(super) struct Start<'a> {
     pub launch: &'a Launch,
-    pub code: Code<'a>,
+    pub peek: Peek<'a>,
     pub wave: &'a WaveReplica,
     /// The bytes of LDS that are changed, and so may differ at the end.
     pub changed: &'a Range<usize>,
@@ -108,7 +108,7 @@ impl Trial {
             None => {}
         }
         let mut memory = Sandbox {
-            code: start.code,
+            peek: start.peek,
             words: Vec::new(),
             is_changed: false,
             digest: FxHasher::default(),
@@ -131,7 +131,7 @@ impl Trial {
 
 /// Global memory whose changes go only into a digest.
 struct Sandbox<'a> {
-    code: Code<'a>,
+    peek: Peek<'a>,
     /// The bytes of the latest access.
     words: Vec<u64>,
     /// That was a store or an atomic, and is not in the digest yet.
@@ -158,7 +158,7 @@ unsafe impl Memory for Sandbox<'_> {
         self.words.clear();
         self.words.resize(place.end.div_ceil(8), 0);
         let bytes = &mut bytemuck::cast_slice_mut::<_, u8>(&mut self.words)[place];
-        let outcome = (self.code)(access.address, bytes);
+        let outcome = (self.peek)(access.address, bytes);
         if access.kind == AccessKind::Fetch {
             outcome?;
         } else {
