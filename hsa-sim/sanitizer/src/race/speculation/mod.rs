@@ -14,6 +14,7 @@
 mod trace;
 mod trial;
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
@@ -184,9 +185,10 @@ impl Speculation {
     ) -> Checked {
         let trial = self.trial.get_or_insert_default();
         trial.copy_lds(position, gaps);
+        let allowance = Cell::from_mut(&mut self.allowance);
         for doubt in self.doubts.drain(..) {
             let (wave, changed) = (&mut self.waves[doubt.wave], &doubt.bytes);
-            let Some(copy) = wave.copy.as_deref().filter(|_| self.allowance > 0) else {
+            let Some(copy) = wave.copy.as_deref().filter(|_| allowance.get() > 0) else {
                 continue;
             };
             let start = Start {
@@ -194,16 +196,13 @@ impl Speculation {
                 peek,
                 wave: copy,
                 changed,
+                allowance,
             };
             // An index may matter only if it is the wave's own, so its real value is tried too.
             let real = self.at_barrier.get(changed.clone()).into_iter();
             let values = real.chain(VALUES.map(|value| &value[..changed.len()]));
             let left = trial.compare(start, values.map(|it| Change::Lds(changed.start, it)));
-            self.allowance -= std::mem::take(&mut trial.spent).cast_signed();
-            match left {
-                Some(left) => wave.traces_ahead.extend(Trace::new(left, 0, doubt.finding)),
-                None => return Err(doubt.finding),
-            }
+            (wave.traces_ahead).extend(Trace::after_trial(left, 0, doubt.finding)?);
         }
         Ok(())
     }
@@ -237,15 +236,10 @@ impl Speculation {
                 peek,
                 wave: &copy,
                 changed: &(0..0),
+                allowance: Cell::from_mut(&mut self.allowance),
             };
             let left = trial.compare(start, trace.differences.iter().map(Change::Registers));
-            self.allowance -= std::mem::take(&mut trial.spent).cast_signed();
-            match left {
-                Some(left) => {
-                    (wave.traces_ahead).extend(Trace::new(left, trace.uses + 1, trace.finding))
-                }
-                None => return Err(trace.finding),
-            }
+            (wave.traces_ahead).extend(Trace::after_trial(left, trace.uses + 1, trace.finding)?);
         }
         (wave.traces).retain_mut(|trace| trace.overwrite(&effects.writes));
         Ok(())

@@ -2,12 +2,12 @@
 
 use hsa_sim_isa::{Differences, RegisterSet};
 
-use crate::finding::Finding;
+use crate::finding::{Checked, Finding};
 
 pub(super) struct Trace {
     /// The bits that would be different, for each other value that was tried.
     pub differences: Vec<Differences>,
-    /// The registers that have such bits.
+    /// The registers that have such bits, which every watched instruction is compared with.
     pub registers: RegisterSet,
     /// After how many barriers the wave has read them.
     pub uses: u8,
@@ -15,16 +15,24 @@ pub(super) struct Trace {
 }
 
 impl Trace {
-    /// There is none if no register would be different.
-    pub fn new(differences: Vec<Differences>, uses: u8, finding: Box<Finding>) -> Option<Self> {
+    /// Takes what a trial has left. It fails with the finding if the value mattered, and there is no
+    /// trace if no register would be different.
+    pub fn after_trial(
+        left: Option<Vec<Differences>>,
+        uses: u8,
+        finding: Box<Finding>,
+    ) -> Checked<Option<Self>> {
+        let Some(differences) = left else {
+            return Err(finding);
+        };
         let mut registers = RegisterSet::default();
         (differences.iter()).for_each(|it| registers.extend(&it.registers()));
-        (!registers.is_empty()).then_some(Self {
+        Ok((!registers.is_empty()).then_some(Self {
             differences,
             registers,
             uses,
             finding,
-        })
+        }))
     }
 
     /// Returns whether anything is left of it.

@@ -3,6 +3,7 @@
 //! A copy of the wave runs by itself several times, with another value each time. It has a copy of
 //! LDS, reads global memory as that is now, and stores nothing there.
 
+use std::cell::Cell;
 use std::hash::Hasher;
 use std::ops::Range;
 use std::ptr::NonNull;
@@ -42,6 +43,8 @@ pub(super) struct Start<'a> {
     pub wave: &'a WaveReplica,
     /// The bytes of LDS that are changed, and so may differ at the end.
     pub changed: &'a Range<usize>,
+    /// Each run takes what it has cost from this, in instructions.
+    pub allowance: &'a Cell<isize>,
 }
 
 /// How a run went.
@@ -59,8 +62,6 @@ pub(super) struct Trial {
     waves: [WaveReplica; 2],
     /// As each run finds it.
     lds: LdsReplica,
-    /// What the runs have cost, in instructions.
-    pub spent: usize,
 }
 
 impl Trial {
@@ -123,7 +124,8 @@ impl Trial {
         }
         lds.bytes()[start.changed.clone()].fill(0);
         memory.digest.write(lds.bytes());
-        self.spent += steps + lds.bytes().len() / BYTES_FOR_A_STEP;
+        let cost = steps + lds.bytes().len() / BYTES_FOR_A_STEP;
+        start.allowance.update(|left| left - cost.cast_signed());
         let digest = memory.digest.finish();
         Run { steps, digest }
     }
