@@ -52,6 +52,8 @@ impl Input {
 
 impl CompileOptions {
     fn apply(&self, source: Source) -> Source {
+        // The simulator's reports need these, also in a release build of this program.
+        let source = source.flag("-gline-tables-only");
         let defines = self.defines.iter().map(|define| format!("-D{define}"));
         let source = defines.fold(source, Source::flag);
         let source = self.folders.iter().fold(source, Source::include);
