@@ -381,3 +381,73 @@ template <class T> __global__ void count_at(const float* x, T* out, int n) {
   atomicAdd((int*)out + n, 1);
 }
 template __global__ void count_at(const float*, float*, int);
+
+// In the next two a load stays in its loop, as a poll does, but only because it is conditional.
+KERNEL(heats_without_barriers) {
+  __shared__ float rod[256];
+  int i = threadIdx.x;
+  rod[i] = x[i] * i;
+  __syncthreads();
+  for (int step = 0; step < n; step++) {
+    float left = i > 0 ? rod[i - 1] : 0, right = i < 255 ? rod[i + 1] : 0;
+    rod[i] = (left + right) / 2;  // @heat_write
+  }
+  __syncthreads();
+  out[i] = rod[i];
+}
+
+KERNEL(divisor_set_by_one_group) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i == 0) *out = x[7] + 1;  // @divisor_write
+  float sum = 0;
+  for (int row = 0; row < n; row++) {
+    if (x[256 * row + i] > 0.5f) sum += x[256 * row + i] / *out;  // @divisor_read
+  }
+  out[1 + i] = sum;
+}
+
+// Only the whole of the old key matches a work-item's.
+KERNEL(long_key_replaced_too_soon) {
+  __shared__ long key;
+  for (int round = 0; round < n; round++) {
+    if (threadIdx.x == 0) key = (200 + 1000 * round) * 0x100000001;  // @key_write
+    __syncthreads();
+    out[256 * round + threadIdx.x] = (long)x[threadIdx.x] * threadIdx.x * 0x100000001 == key;  // @key_read
+  }
+}
+
+// When the race shows, the waves have overwritten what made them use the value.
+KERNEL(bonus_replaced_too_soon) {
+  __shared__ float bonus;
+  __shared__ int is_due[256];
+  int i = threadIdx.x;
+  is_due[i] = i % n;
+  if (i == 0) bonus = 1;
+  __syncthreads();
+  float value = x[i], extra = bonus;
+  out[i] = is_due[i] ? value + extra : value;
+  is_due[i] = 0;
+  APART;
+  if (i == 255) bonus = value + 2;  // @bonus_write
+  __syncthreads();
+  out[256 + i] = is_due[255 - i];
+}
+
+// A harmless load that the compiler adds has first used up the allowance for trials.
+KERNEL(broadcast_after_long_work) {
+  __shared__ float carry;
+  __shared__ int count;
+  int i = threadIdx.x;
+  if (i == 0) carry = count = 0;
+  __syncthreads();
+  for (int round = 0; round < 8; round++) {
+    float value = x[i];
+    if (i == 0) value += carry;
+    for (int step = 0; step < n; step++) value = value / 2 + x[(step + i) % 1024];
+    out[i] = value;
+    if (i == 0) carry = value;
+    __syncthreads();
+  }
+  if (i == 0) count = n;  // @late_write
+  out[256 + i] = count;   // @late_read
+}

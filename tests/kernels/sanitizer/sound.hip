@@ -354,3 +354,35 @@ KERNEL(clears_then_all_set) {
   __syncthreads();
   *out = flag + work[blockIdx.x];
 }
+
+// x[255] + 1. Only the last work-item uses the carry, by a table that each wave then overwrites.
+KERNEL(owner_is_replaced) {
+  __shared__ int carry, owners[256];
+  int i = threadIdx.x;
+  owners[i] = i;
+  if (i == 0) carry = 1;
+  __syncthreads();
+  int value = x[i];
+  if (owners[i] == 255) value += carry;
+  work[256 * blockIdx.x + i] = value;
+  owners[i] = 255;
+  if (i == 255) carry = value;
+  __syncthreads();
+  *out = carry + owners[255 - i] - 255;
+}
+
+// x[9] + 1. The added load's value stays in a register, and is passed over after each barrier.
+KERNEL(leader_chooses_often) {
+  __shared__ int carry;
+  if (threadIdx.x == 0) carry = 1;
+  __syncthreads();
+  int first = 0;
+  if (threadIdx.x == 0) first = carry;
+  if (threadIdx.x == 0) carry = x[9];
+  for (int round = 0; round < x[0]; round++) {
+    __syncthreads();
+    work[256 * blockIdx.x + threadIdx.x] = threadIdx.x == 0 ? first : round;
+  }
+  __syncthreads();
+  *out = carry + work[256 * blockIdx.x];
+}

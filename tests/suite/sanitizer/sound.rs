@@ -35,6 +35,8 @@ fn run_all(file: &str, except: &[&str]) {
         ("waves_take_turns", x[..256].iter().step_by(64).sum()),
         ("leader_chooses_late", x[256] + x[767]),
         ("leader_adds_and_all_wait", x[0] + 1),
+        ("owner_is_replaced", x[255] + 1),
+        ("leader_chooses_often", x[9] + 1),
         ("clears_then_all_set", 2),
         ("meets_at_a_counter", x[255]),
         ("mixes_two_atomics", (GROUPS * ITEMS / 2) as i32),

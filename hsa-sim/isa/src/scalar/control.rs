@@ -53,9 +53,17 @@ pub(crate) fn sopp(bits: Bits) -> Option<Instruction> {
             let (name, control) = look_up(SOPP, opcode)?;
             let immediate = bits.field(0, 16).into();
             Instruction::new([name, ""], move |context| control(context, immediate))
-                .with(Effects::of(class(opcode, bits)))
+                .with(effects(opcode, bits))
         }
     })
+}
+
+fn effects(opcode: u32, bits: Bits) -> Effects {
+    let mut effects = Effects::of(class(opcode, bits));
+    if let 6 | 7 = opcode {
+        effects.reads.add_scalars(VCC, 2);
+    }
+    effects
 }
 
 fn class(opcode: u32, bits: Bits) -> Class {

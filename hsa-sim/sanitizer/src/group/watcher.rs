@@ -152,7 +152,9 @@ impl Watcher<'_> {
         let mut accessor = group.accessor(kind);
         match kind {
             Kind::Read => group.speculation.note_load(group.actor, &offsets),
-            _ if checks.race => group.speculation.note_store(access.contents),
+            _ if checks.race => group
+                .speculation
+                .note_store(group.actor.wave(), access.contents),
             _ => {}
         }
         let judge = checks.race.then_some(Judge {

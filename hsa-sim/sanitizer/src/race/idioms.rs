@@ -2,7 +2,8 @@
 //!
 //! In LDS, and in global memory at workgroup scope, an atomic or volatile load is the same
 //! instruction as a plain one. But a compiler would have moved a plain load out of a loop in which
-//! nothing changes its address or writes to memory. One that is left in such a loop must poll.
+//! nothing changes its address or writes to memory. One that is left in such a loop either polls or
+//! is conditional, and it polls only if its value can end the loop.
 //!
 //! A compiler waits for a plain store only at a fence, and most fences belong to a barrier. One that
 //! is awaited at once, with no barrier after it, may be an atomic one in assembly.
@@ -123,6 +124,7 @@ fn loop_polls(body: &[Instruction], load: &Instruction) -> bool {
         .for_each(|it| written.extend(&it.effects.writes));
     let mut set_this_round = RegisterSet::default();
     let mut polls = false;
+    let mut fixed_loads = Vec::new();
     for it in body {
         let Effects {
             reads,
@@ -137,10 +139,33 @@ fn loop_polls(body: &[Instruction], load: &Instruction) -> bool {
             Class::Memory(_, MemoryOp::Store) => return false,
             _ => {}
         }
+        if !varies && matches!(class, Class::Memory(..)) {
+            fixed_loads.push(it.pc);
+        }
         if varies || matches!(class, Class::Memory(..)) {
             varying.extend(writes);
         }
         set_this_round.extend(writes);
     }
-    polls
+    polls && can_steer(body, &fixed_loads)
+}
+
+/// Whether what the instructions at `loads` return can decide where a loop goes. Every way to a branch
+/// or to EXEC leads through a scalar instruction or a `v_cmpx`.
+fn can_steer(body: &[Instruction], loads: &[u64]) -> bool {
+    let mut derived = RegisterSet::default();
+    // The second round is for a value that is used at the top of the loop.
+    for it in body.iter().chain(body) {
+        let Effects { reads, writes, .. } = &it.effects;
+        let uses_one = reads.meets(&derived);
+        if uses_one && (it.mnemonic.starts_with("s_") || it.mnemonic.starts_with("v_cmpx")) {
+            return true;
+        }
+        if uses_one || loads.contains(&it.pc) {
+            derived.extend(writes);
+        } else {
+            derived.remove(writes);
+        }
+    }
+    false
 }

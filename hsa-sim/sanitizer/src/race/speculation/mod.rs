@@ -35,12 +35,12 @@ const VALUES: [&[u8]; 4] = [&[0; 4], &[0x7f; 4], &[0xff; 4], &[0x81, 0x81, 0x81,
 const WIDEST_LOAD: usize = 16;
 /// A wave's registers are watched for its latest races only.
 const MOST_WATCHED: usize = 8;
-/// A trace that the wave has read after so many barriers is being carried along, and so matters.
+/// A trace that the wave has changed after so many barriers is being carried along, and so matters.
 const MOST_USES: u8 = 4;
 
 /// A trial repeats all that lies between two barriers, which could make the time quadratic. So a
 /// dispatch has so many instructions for trials, and more for each load from LDS that it really
-/// makes. While they are used up, loads are excused untried.
+/// makes. While they are used up, a load instruction that has had a trial is excused untried.
 const FIRST_ALLOWANCE: usize = 1 << 20;
 const ALLOWANCE_FOR_A_LOAD: usize = 16;
 
@@ -52,8 +52,11 @@ struct Wave {
     is_copied: bool,
     /// Its loads since then that have one address: by offset and instruction, the size and the reader.
     loads: BTreeMap<(usize, u64), (usize, Actor)>,
-    /// The offsets that have had their trial since then, or are about to.
-    tried: FxHashSet<usize>,
+    /// The bytes of those that have had their trial, or are about to: each part's start and end.
+    raced: BTreeMap<usize, usize>,
+    /// LDS before the wave's first store since it was copied, or empty. A trial repeats those
+    /// stores, and must not see them early.
+    before_stores: Vec<u8>,
     /// These are watched from the next barrier on.
     traces_ahead: Vec<Trace>,
     traces: Vec<Trace>,
@@ -63,6 +66,8 @@ struct Wave {
 struct Doubt {
     wave: usize,
     bytes: Range<usize>,
+    /// Its load instruction has had no trial yet.
+    is_first: bool,
     finding: Box<Finding>,
 }
 
@@ -71,6 +76,8 @@ pub(crate) struct Speculation {
     dispatch: u64,
     /// The instructions whose lanes have had different addresses. They need no copy.
     scattered: FxHashSet<u64>,
+    /// The load instructions that have had a trial.
+    tried: FxHashSet<u64>,
     waves: Vec<Wave>,
     /// LDS as it was at the last barrier. It is empty until something is stored.
     at_barrier: Vec<u8>,
@@ -84,6 +91,7 @@ impl Speculation {
     pub fn start(&mut self, dispatch: u64, waves: usize) {
         if std::mem::replace(&mut self.dispatch, dispatch) != dispatch || self.waves.is_empty() {
             self.scattered.clear();
+            self.tried.clear();
             self.allowance = FIRST_ALLOWANCE.cast_signed();
         }
         self.waves.resize_with(waves, Wave::default);
@@ -97,7 +105,8 @@ impl Speculation {
         for wave in &mut self.waves {
             if std::mem::take(&mut wave.is_copied) {
                 wave.loads.clear();
-                wave.tried.clear();
+                wave.raced.clear();
+                wave.before_stores.clear();
             }
             if !wave.traces_ahead.is_empty() {
                 wave.traces.append(&mut wave.traces_ahead);
@@ -133,7 +142,11 @@ impl Speculation {
 
     /// `contents` is LDS before the store.
     #[inline]
-    pub fn note_store(&mut self, contents: &[u8]) {
+    pub fn note_store(&mut self, wave: usize, contents: &[u8]) {
+        let wave = &mut self.waves[wave];
+        if wave.is_copied && wave.before_stores.is_empty() {
+            wave.before_stores.extend_from_slice(contents);
+        }
         if self.at_barrier.is_empty() {
             self.at_barrier.extend_from_slice(contents);
         }
@@ -159,11 +172,14 @@ impl Speculation {
         if !self.readers_of(bytes.start).any(is_it) {
             return Err(finding());
         }
-        if self.allowance > 0 && self.waves[wave].tried.insert(bytes.start) {
+        let is_first = self.tried.insert(reader.pc);
+        let raced = &mut self.waves[wave].raced;
+        if (is_first || self.allowance > 0) && raced.insert(bytes.start, bytes.end).is_none() {
             let finding = finding();
             self.doubts.push(Doubt {
                 wave,
                 bytes,
+                is_first,
                 finding,
             });
         }
@@ -184,25 +200,31 @@ impl Speculation {
         gaps: &[Range<usize>],
     ) -> Checked {
         let trial = self.trial.get_or_insert_default();
-        trial.copy_lds(position, gaps);
         let allowance = Cell::from_mut(&mut self.allowance);
         for doubt in self.doubts.drain(..) {
-            let (wave, changed) = (&mut self.waves[doubt.wave], &doubt.bytes);
-            let Some(copy) = wave.copy.as_deref().filter(|_| allowance.get() > 0) else {
+            let wave = &mut self.waves[doubt.wave];
+            let is_allowed = doubt.is_first || allowance.get() > 0;
+            let Some(copy) = wave.copy.as_deref().filter(|_| is_allowed) else {
                 continue;
             };
+            let raced = &Vec::from_iter(wave.raced.iter().map(|(&start, &end)| start..end));
+            trial.copy_lds(position, gaps);
+            if !wave.before_stores.is_empty() {
+                trial.rewind_lds(&mut wave.before_stores, raced, gaps);
+            }
             let start = Start {
                 launch,
                 peek,
                 wave: copy,
-                changed,
+                raced,
                 allowance,
             };
-            // An index may matter only if it is the wave's own, so its real value is tried too.
-            let real = self.at_barrier.get(changed.clone()).into_iter();
-            let values = real.chain(VALUES.map(|value| &value[..changed.len()]));
-            let left = trial.compare(start, values.map(|it| Change::Lds(changed.start, it)));
-            (wave.traces_ahead).extend(Trace::after_trial(left, 0, doubt.finding)?);
+            // An index or a key may matter only if it is the wave's own, so the whole of its real
+            // value is tried too. Some store has raced, so there is a copy that has it.
+            let real = Change::Restore(&self.at_barrier);
+            let others = VALUES.map(|it| Change::Lds(doubt.bytes.start, &it[..doubt.bytes.len()]));
+            let left = trial.compare(start, std::iter::once(real).chain(others));
+            (wave.traces_ahead).extend(Trace::after_trial(left, doubt.finding)?);
         }
         Ok(())
     }
@@ -228,6 +250,9 @@ impl Speculation {
             if trace.uses == MOST_USES {
                 return Err(trace.finding);
             }
+            if trace.is_idle && self.allowance <= 0 {
+                continue;
+            }
             let (trial, mut copy) = (self.trial.get_or_insert_default(), WaveReplica::default());
             trial.copy_lds(position, &gaps());
             copy_before(position, &mut copy);
@@ -235,11 +260,11 @@ impl Speculation {
                 launch,
                 peek,
                 wave: &copy,
-                changed: &(0..0),
+                raced: &[],
                 allowance: Cell::from_mut(&mut self.allowance),
             };
             let left = trial.compare(start, trace.differences.iter().map(Change::Registers));
-            (wave.traces_ahead).extend(Trace::after_trial(left, trace.uses + 1, trace.finding)?);
+            wave.traces_ahead.extend(trace.continued(left)?);
         }
         (wave.traces).retain_mut(|trace| trace.overwrite(&effects.writes));
         Ok(())

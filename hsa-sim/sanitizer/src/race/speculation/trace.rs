@@ -9,8 +9,10 @@ pub(super) struct Trace {
     pub differences: Vec<Differences>,
     /// The registers that have such bits, which every watched instruction is compared with.
     pub registers: RegisterSet,
-    /// After how many barriers the wave has read them.
+    /// After how many barriers the wave has read them and made something else of them.
     pub uses: u8,
+    /// When the wave last read them, it passed them over.
+    pub is_idle: bool,
     pub finding: Box<Finding>,
 }
 
@@ -19,7 +21,6 @@ impl Trace {
     /// trace if no register would be different.
     pub fn after_trial(
         left: Option<Vec<Differences>>,
-        uses: u8,
         finding: Box<Finding>,
     ) -> Checked<Option<Self>> {
         let Some(differences) = left else {
@@ -30,8 +31,20 @@ impl Trace {
         Ok((!registers.is_empty()).then_some(Self {
             differences,
             registers,
-            uses,
+            uses: 0,
+            is_idle: false,
             finding,
+        }))
+    }
+
+    /// The same for a later trial, which started from this trace.
+    pub fn continued(self, left: Option<Vec<Differences>>) -> Checked<Option<Self>> {
+        let is_idle = left.as_ref() == Some(&self.differences);
+        let next = Self::after_trial(left, self.finding)?;
+        Ok(next.map(|next| Self {
+            uses: self.uses + u8::from(!is_idle),
+            is_idle,
+            ..next
         }))
     }
 

@@ -32,6 +32,8 @@ const PLAIN_BYTE: u8 = 0x3c;
 pub(super) enum Change<'a> {
     /// These bytes at this offset of LDS.
     Lds(usize, &'a [u8]),
+    /// What this whole copy of LDS has in all the bytes that have raced.
+    Restore(&'a [u8]),
     Registers(&'a Differences),
 }
 
@@ -41,8 +43,8 @@ pub(super) struct Start<'a> {
     pub launch: &'a Launch,
     pub peek: Peek<'a>,
     pub wave: &'a WaveReplica,
-    /// The bytes of LDS that are changed, and so may differ at the end.
-    pub changed: &'a Range<usize>,
+    /// The bytes of LDS that have raced. A run may change them, so they may differ at the end.
+    pub raced: &'a [Range<usize>],
     /// Each run takes what it has cost from this, in instructions.
     pub allowance: &'a Cell<isize>,
 }
@@ -67,6 +69,18 @@ pub(super) struct Trial {
 impl Trial {
     pub fn copy_lds(&mut self, position: &Position, gaps: &[Range<usize>]) {
         position.copy_lds(&mut self.lds);
+        self.lds.fill(gaps, |_| PLAIN_BYTE);
+    }
+
+    /// Takes LDS back to an earlier copy, except for the bytes that have raced and the gaps.
+    pub fn rewind_lds(
+        &mut self,
+        earlier: &mut [u8],
+        raced: &[Range<usize>],
+        gaps: &[Range<usize>],
+    ) {
+        copy_ranges(self.lds.bytes(), earlier, raced);
+        self.lds.bytes().copy_from_slice(earlier);
         self.lds.fill(gaps, |_| PLAIN_BYTE);
     }
 
@@ -105,6 +119,7 @@ impl Trial {
         wave.copy_from(start.wave);
         match change {
             Some(Change::Lds(at, value)) => lds.bytes()[at..][..value.len()].copy_from_slice(value),
+            Some(Change::Restore(earlier)) => copy_ranges(earlier, lds.bytes(), start.raced),
             Some(Change::Registers(differences)) => wave.flip(differences),
             None => {}
         }
@@ -122,12 +137,18 @@ impl Trial {
             memory.digest.write_u64(wave.pc());
             memory.digest.write_u64(wave.exec());
         }
-        lds.bytes()[start.changed.clone()].fill(0);
+        lds.fill(start.raced, |_| 0);
         memory.digest.write(lds.bytes());
         let cost = steps + lds.bytes().len() / BYTES_FOR_A_STEP;
         start.allowance.update(|left| left - cost.cast_signed());
         let digest = memory.digest.finish();
         Run { steps, digest }
+    }
+}
+
+fn copy_ranges(from: &[u8], to: &mut [u8], ranges: &[Range<usize>]) {
+    for range in ranges {
+        to[range.clone()].copy_from_slice(&from[range.clone()]);
     }
 }
 
