@@ -5,8 +5,8 @@ use hsa_sim_isa::{Chip, Effects, decode};
 /// Reads the kernel's instructions, or any other memory of its GPU, without its counting as an access.
 pub(crate) type Peek<'a> = &'a dyn Fn(u64, &mut [u8]) -> Option<()>;
 
-/// How many instructions are read at most.
-const REACH: usize = 32;
+/// How many instructions an idiom such as a loop on a compare-and-swap takes at most.
+pub(crate) const SHORT_REACH: usize = 32;
 
 pub(crate) struct Instruction {
     pub pc: u64,
@@ -17,7 +17,7 @@ pub(crate) struct Instruction {
     pub effects: Effects,
 }
 
-/// The instruction at `pc` and the next few in memory.
+/// The instruction at `pc` and those that follow it in memory.
 pub(crate) fn instructions(
     chip: Chip,
     mut pc: u64,
@@ -39,5 +39,5 @@ pub(crate) fn instructions(
             effects: decoded.effects,
         })
     };
-    std::iter::from_fn(next).take(REACH)
+    std::iter::from_fn(next)
 }

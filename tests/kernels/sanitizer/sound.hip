@@ -1,4 +1,5 @@
 // build: sound.hsaco
+// build: sound_Os.hsaco -Os
 // build: sound_O0.hsaco -O0
 //
 // Correct kernels that look like mistakes. Each leaves in `out` what its comment says.
@@ -385,4 +386,52 @@ KERNEL(leader_chooses_often) {
   }
   __syncthreads();
   *out = carry + work[256 * blockIdx.x];
+}
+
+// The last wave publishes x[6] in LDS, and the first runs `wait` until it has seen the flag.
+template <class Wait> static __device__ void hand_over(const int* x, int* out, Wait wait) {
+  __shared__ int flags[2], data;
+  if (threadIdx.x < 2) flags[threadIdx.x] = 0;
+  __syncthreads();
+  if (threadIdx.x == 255) {
+    data = x[6];
+    __hip_atomic_store(flags, 1, __ATOMIC_RELEASE, GROUP);
+  }
+  if (threadIdx.x >= 64 || !wait(flags, 1000 * x[0])) return;
+  __threadfence_block();
+  *out = data;
+}
+
+// x[6]. The compiler copies the first load to well before the loop.
+KERNEL(spins_with_a_timeout) {
+  hand_over(x, out, [](volatile int* flags, int limit) {
+    for (int round = 0; !flags[0]; __builtin_amdgcn_s_sleep(1)) {
+      if (flags[1] || round++ > limit) return false;
+    }
+    return true;
+  });
+}
+
+// x[6]. With -Os, the way to the trap sets the register that otherwise has the flag.
+KERNEL(polls_before_its_timeout) {
+  hand_over(x, out, [](int* flags, int limit) {
+    int round = 0, flag;
+    do {
+      flag = __hip_atomic_load(flags, __ATOMIC_ACQUIRE, GROUP);
+      if (round++ > limit) __builtin_trap();
+    } while (!flag);
+    return true;
+  });
+}
+
+// x[6]. The flag does not end the loop.
+KERNEL(samples_a_flag) {
+  hand_over(x, out, [](int* flags, int limit) {
+    int seen = 0;
+    for (int round = 0; round < limit; round++) {
+      seen |= __hip_atomic_load(flags, __ATOMIC_ACQUIRE, GROUP);
+      __builtin_amdgcn_s_sleep(1);
+    }
+    return seen;
+  });
 }

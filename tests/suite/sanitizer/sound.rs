@@ -39,6 +39,9 @@ fn run_all(file: &str, except: &[&str]) {
         ("leader_chooses_often", x[9] + 1),
         ("clears_then_all_set", 2),
         ("meets_at_a_counter", x[255]),
+        ("spins_with_a_timeout", x[6]),
+        ("polls_before_its_timeout", x[6]),
+        ("samples_a_flag", x[6]),
         ("mixes_two_atomics", (GROUPS * ITEMS / 2) as i32),
     ] {
         if except.contains(&name) {
@@ -61,6 +64,11 @@ fn optimised() {
 }
 
 #[test]
+fn optimised_for_size() {
+    isolated(&[], || run_all("sanitizer/sound_Os.hsaco", &[]));
+}
+
+#[test]
 fn unoptimised() {
     // Without optimisation, a loop that polls at workgroup scope or by arithmetic looks like any
     // other, as does one on a compare-and-swap. That is a limit of the race check, which the docs state.
@@ -69,6 +77,9 @@ fn unoptimised() {
         "flag_at_group_scope",
         "counts_under_a_bit_lock",
         "meets_at_a_counter",
+        "spins_with_a_timeout",
+        "polls_before_its_timeout",
+        "samples_a_flag",
         "leader_adds_and_all_wait",
         "mixes_two_atomics",
     ];

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use hsa_sim_isa::{Access, AccessKind, Class, GlobalAccess, MemoryOp};
 
 use super::buffer::{Arguments, Buffer, Label};
-use crate::code::{Peek, instructions};
+use crate::code::{Peek, SHORT_REACH, instructions};
 use crate::finding::{Actor, Checked, Finding, Mistake, bytes};
 use crate::kernel::KernelSpec;
 
@@ -184,6 +184,7 @@ fn may_change_part_of_a_word(
 ) -> bool {
     let swaps_soon = || {
         instructions(spec.launch.dispatch().chip, actor.pc, peek)
+            .take(SHORT_REACH)
             .any(|it| matches!(it.effects.class, Class::Memory(_, MemoryOp::CompareSwap)))
     };
     let is_word = shown.size == 4 && shown.access.address.is_multiple_of(4);

@@ -3,7 +3,7 @@
 //! In LDS, and in global memory at workgroup scope, an atomic or volatile load is the same
 //! instruction as a plain one. But a compiler would have moved a plain load out of a loop in which
 //! nothing changes its address or writes to memory. One that is left in such a loop either polls or
-//! is conditional, and it polls only if its value can end the loop.
+//! is conditional. So in a loop with conditions, it polls only if its value can steer the loop.
 //!
 //! A compiler waits for a plain store only at a fence, and most fences belong to a barrier. One that
 //! is awaited at once, with no barrier after it, may be an atomic one in assembly.
@@ -12,7 +12,10 @@ use hsa_sim_isa::{Chip, Class, Effects, MemoryOp, Path, RegisterSet};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
-use crate::code::{Instruction, Peek, instructions};
+use crate::code::{Instruction, Peek, SHORT_REACH, instructions};
+
+/// How many instructions a loop that polls takes at most. It may have a timeout and be unrolled.
+const POLL_REACH: usize = 128;
 
 pub(super) struct Idioms {
     chip: Chip,
@@ -38,7 +41,8 @@ impl Idioms {
     /// Whether the load at `pc` only gives a loop on a compare-and-swap its first guess.
     pub fn guesses(&self, pc: u64, peek: Peek) -> bool {
         let examine = || {
-            let mut following = instructions(self.chip, pc, peek).take_while(may_be_in_poll_of(pc));
+            let following = instructions(self.chip, pc, peek).take(SHORT_REACH);
+            let mut following = following.take_while(may_be_in_poll_of(pc));
             let load = following.next();
             load.is_some_and(|load| following.any(|it| swaps_at_the_place_of(&it, &load)))
         };
@@ -49,7 +53,9 @@ impl Idioms {
     /// for the sake of a barrier or a return.
     pub fn is_awaited(&self, pc: u64, peek: Peek) -> bool {
         let examine = || {
-            let mut classes = instructions(self.chip, pc, peek).map(|it| it.effects.class);
+            let mut classes = instructions(self.chip, pc, peek)
+                .take(SHORT_REACH)
+                .map(|it| it.effects.class);
             let is_awaited = matches!(
                 (classes.next(), classes.next()),
                 (_, Some(Class::Wait { local: 0, .. }))
@@ -68,8 +74,8 @@ impl Idioms {
     /// A compiler may copy a loop's first load to before the loop, so a load also polls if a loop
     /// that soon follows polls with the same opcode and offset.
     fn examine(&self, pc: u64, peek: Peek) -> bool {
-        let following =
-            Vec::from_iter(instructions(self.chip, pc, peek).take_while(may_be_in_poll_of(pc)));
+        let from = |pc| instructions(self.chip, pc, peek).take(POLL_REACH);
+        let following = Vec::from_iter(from(pc).take_while(may_be_in_poll_of(pc)));
         let Some(load) = following.first().filter(|it| !it.effects.writes.is_empty()) else {
             return false;
         };
@@ -84,19 +90,23 @@ impl Idioms {
             let Some(end) = later.find(|it| it.mnemonic != "s_cbranch_execz") else {
                 return false;
             };
-            let body = instructions(self.chip, start, peek).take_while(|it| it.pc <= end.pc);
+            let body = from(start).take_while(|it| it.pc <= end.pc);
             let body = Vec::from_iter(body);
             body.last().is_some_and(|last| last.pc == end.pc) && loop_polls(&body, load)
         })
     }
 }
 
-/// Where a branch goes, if that is backwards.
-fn loop_start(branch: &Instruction) -> Option<u64> {
-    let Class::Branch(distance @ ..0) = branch.effects.class else {
+fn target(branch: &Instruction) -> Option<u64> {
+    let Class::Branch(distance) = branch.effects.class else {
         return None;
     };
     Some(branch.next_pc.wrapping_add_signed(distance.into()))
+}
+
+/// Where a branch goes, if that is backwards.
+fn loop_start(branch: &Instruction) -> Option<u64> {
+    target(branch).filter(|&target| target <= branch.pc)
 }
 
 fn swaps_at_the_place_of(swap: &Instruction, load: &Instruction) -> bool {
@@ -147,15 +157,27 @@ fn loop_polls(body: &[Instruction], load: &Instruction) -> bool {
         }
         set_this_round.extend(writes);
     }
-    polls && can_steer(body, &fixed_loads)
+    polls && (!has_conditions(body) || can_steer(body, &fixed_loads))
+}
+
+/// Whether some part of a loop may be left out of a round, by a branch or for some lanes.
+fn has_conditions(body: &[Instruction]) -> bool {
+    let mut before_the_end = body.iter().rev().skip(1);
+    before_the_end.any(|it| target(it).is_some() || it.mnemonic.contains("saveexec"))
 }
 
 /// Whether what the instructions at `loads` return can decide where a loop goes. Every way to a branch
 /// or to EXEC leads through a scalar instruction or a `v_cmpx`.
 fn can_steer(body: &[Instruction], loads: &[u64]) -> bool {
     let mut derived = RegisterSet::default();
+    // What each branch brings to its target, past the instructions that would overwrite it.
+    let mut arriving = FxHashMap::<u64, RegisterSet>::default();
     // The second round is for a value that is used at the top of the loop.
     for it in body.iter().chain(body) {
+        derived.extend(&arriving.get(&it.pc).copied().unwrap_or_default());
+        if let Some(target) = target(it) {
+            arriving.entry(target).or_default().extend(&derived);
+        }
         let Effects { reads, writes, .. } = &it.effects;
         let uses_one = reads.meets(&derived);
         if uses_one && (it.mnemonic.starts_with("s_") || it.mnemonic.starts_with("v_cmpx")) {
