@@ -22,10 +22,15 @@ const SIGKILL: i32 = 9;
 
 /// The programs with a real mistake: a test that shows it, and the check that finds it. Each is
 /// sampled without that check. docs/debugging.md says what the mistakes are.
-const MISTAKEN: [(&str, &str, &str); 4] = [
+const MISTAKEN: [(&str, &str, &str); 5] = [
     ("test_block_run_length_decode", "*/10.*", "lds"),
     ("test_device_adjacent_find", "*/3.*", "data-race"),
     ("test_device_batch_memcpy", "*/10.*", "data-race"),
+    (
+        "test_device_segmented_radix_sort",
+        "Id68/*.SortPairs",
+        "lds",
+    ),
     ("test_ordered_block_id", "*", "unwritten"),
 ];
 
