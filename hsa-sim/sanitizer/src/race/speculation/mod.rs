@@ -208,10 +208,7 @@ impl Speculation {
                 continue;
             };
             let raced = &Vec::from_iter(wave.raced.iter().map(|(&start, &end)| start..end));
-            trial.copy_lds(position, gaps);
-            if !wave.before_stores.is_empty() {
-                trial.rewind_lds(&mut wave.before_stores, raced, gaps);
-            }
+            trial.copy_lds(position, &mut wave.before_stores, raced, gaps);
             let start = Start {
                 launch,
                 peek,
@@ -254,7 +251,7 @@ impl Speculation {
                 continue;
             }
             let (trial, mut copy) = (self.trial.get_or_insert_default(), WaveReplica::default());
-            trial.copy_lds(position, &gaps());
+            trial.copy_lds(position, &mut [], &[], &gaps());
             copy_before(position, &mut copy);
             let start = Start {
                 launch,

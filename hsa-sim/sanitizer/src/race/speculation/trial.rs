@@ -67,20 +67,20 @@ pub(super) struct Trial {
 }
 
 impl Trial {
-    pub fn copy_lds(&mut self, position: &Position, gaps: &[Range<usize>]) {
-        position.copy_lds(&mut self.lds);
-        self.lds.fill(gaps, |_| PLAIN_BYTE);
-    }
-
-    /// Takes LDS back to an earlier copy, except for the bytes that have raced and the gaps.
-    pub fn rewind_lds(
+    /// Copies LDS as the runs are to find it. An `earlier` copy, unless it is empty, takes all but
+    /// the bytes that have raced back to that time.
+    pub fn copy_lds(
         &mut self,
+        position: &Position,
         earlier: &mut [u8],
         raced: &[Range<usize>],
         gaps: &[Range<usize>],
     ) {
-        copy_ranges(self.lds.bytes(), earlier, raced);
-        self.lds.bytes().copy_from_slice(earlier);
+        position.copy_lds(&mut self.lds);
+        if !earlier.is_empty() {
+            copy_ranges(self.lds.bytes(), earlier, raced);
+            self.lds.bytes().copy_from_slice(earlier);
+        }
         self.lds.fill(gaps, |_| PLAIN_BYTE);
     }
 
