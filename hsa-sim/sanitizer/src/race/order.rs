@@ -17,7 +17,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-use hsa_sim_isa::Chip;
+use hsa_sim_isa::{AccessKind, Chip};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
@@ -40,11 +40,12 @@ pub(crate) enum Kind {
 
 impl Kind {
     pub fn verb(self) -> &'static str {
-        match self {
-            Self::Read => "reads",
-            Self::Write => "writes",
-            Self::Arithmetic | Self::Flag => "atomically changes",
-        }
+        let access = match self {
+            Self::Read => AccessKind::Read,
+            Self::Write => AccessKind::Write,
+            Self::Arithmetic | Self::Flag => AccessKind::Atomic,
+        };
+        access.verb()
     }
 
     pub fn past_verb(self) -> &'static str {
