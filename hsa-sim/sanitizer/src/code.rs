@@ -17,10 +17,11 @@ pub(crate) struct Instruction {
     pub effects: Effects,
 }
 
-/// The instruction at `pc` and those that follow it in memory.
+/// The instruction at `pc` and those that follow it in memory, at most `reach` in all.
 pub(crate) fn instructions(
     chip: Chip,
     mut pc: u64,
+    reach: usize,
     peek: Peek,
 ) -> impl Iterator<Item = Instruction> {
     let word = move |address| {
@@ -39,5 +40,5 @@ pub(crate) fn instructions(
             effects: decoded.effects,
         })
     };
-    std::iter::from_fn(next)
+    std::iter::from_fn(next).take(reach)
 }

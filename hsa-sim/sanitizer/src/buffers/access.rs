@@ -183,8 +183,7 @@ fn may_change_part_of_a_word(
     peek: Peek,
 ) -> bool {
     let swaps_soon = || {
-        instructions(spec.launch.dispatch().chip, actor.pc, peek)
-            .take(SHORT_REACH)
+        instructions(spec.launch.dispatch().chip, actor.pc, SHORT_REACH, peek)
             .any(|it| matches!(it.effects.class, Class::Memory(_, MemoryOp::CompareSwap)))
     };
     let is_word = shown.size == 4 && shown.access.address.is_multiple_of(4);

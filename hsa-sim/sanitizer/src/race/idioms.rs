@@ -41,7 +41,7 @@ impl Idioms {
     /// Whether the load at `pc` only gives a loop on a compare-and-swap its first guess.
     pub fn guesses(&self, pc: u64, peek: Peek) -> bool {
         let examine = || {
-            let following = instructions(self.chip, pc, peek).take(SHORT_REACH);
+            let following = instructions(self.chip, pc, SHORT_REACH, peek);
             let mut following = following.take_while(may_be_in_poll_of(pc));
             let load = following.next();
             load.is_some_and(|load| following.any(|it| swaps_at_the_place_of(&it, &load)))
@@ -53,9 +53,8 @@ impl Idioms {
     /// for the sake of a barrier or a return.
     pub fn is_awaited(&self, pc: u64, peek: Peek) -> bool {
         let examine = || {
-            let mut classes = instructions(self.chip, pc, peek)
-                .take(SHORT_REACH)
-                .map(|it| it.effects.class);
+            let mut classes =
+                instructions(self.chip, pc, SHORT_REACH, peek).map(|it| it.effects.class);
             let is_awaited = matches!(
                 (classes.next(), classes.next()),
                 (_, Some(Class::Wait { local: 0, .. }))
@@ -74,7 +73,7 @@ impl Idioms {
     /// A compiler may copy a loop's first load to before the loop, so a load also polls if a loop
     /// that soon follows polls with the same opcode and offset.
     fn examine(&self, pc: u64, peek: Peek) -> bool {
-        let from = |pc| instructions(self.chip, pc, peek).take(POLL_REACH);
+        let from = |pc| instructions(self.chip, pc, POLL_REACH, peek);
         let following = Vec::from_iter(from(pc).take_while(may_be_in_poll_of(pc)));
         let Some(load) = following.first().filter(|it| !it.effects.writes.is_empty()) else {
             return false;
